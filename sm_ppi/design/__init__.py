@@ -1,0 +1,1 @@
+"""Formulas, frames and arrays, turned into checked numeric rows."""

@@ -1,0 +1,1 @@
+"""Prediction-powered estimation: the estimating equations and their one debiasing step."""

@@ -1,0 +1,1 @@
+"""What all results share: inference on coefficients, tables and storage."""
