@@ -1,0 +1,1 @@
+"""Replicable tests from random splits, by rank-transformed subsampling."""

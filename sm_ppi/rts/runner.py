@@ -1,0 +1,64 @@
+"""Run tasks that share one large object through joblib, with a progress bar."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import cache
+from typing import Any, TypeVar
+
+Task = TypeVar("Task")
+Outcome = TypeVar("Outcome")
+
+SECONDS_BEFORE_PROGRESS = 3
+
+
+def run_tasks(
+    work: Callable[[Any, Task], Outcome],
+    shared: Any,
+    tasks: Sequence[Task],
+    *,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+    label: str = "subsampling",
+) -> list[Outcome]:
+    """Return ``work(shared, task)`` for each task, in order.
+
+    Put the data in ``shared``, which a Dask cluster receives once per worker. With
+    ``progress=None`` the bar appears only when the run has lasted a few seconds.
+    """
+    from joblib import Parallel, delayed
+    from tqdm import tqdm
+
+    sent = _broadcast_if_dask(shared)
+    delay = 0 if progress else SECONDS_BEFORE_PROGRESS
+    hidden = progress is not None and not progress
+    calls = (delayed(_on_one_thread)(work, sent, task) for task in tasks)
+    # Closing the generator stops the workers, wherever an interrupt arrives.
+    with _one_blas_thread(), closing(Parallel(n_jobs, return_as="generator")(calls)) as outcomes:
+        return list(tqdm(outcomes, label, len(tasks), leave=False, delay=delay, disable=hidden))
+
+
+def _broadcast_if_dask(shared: Any) -> Any:
+    """Left alone, joblib would send the data with each batch, or to one worker that may die."""
+    from joblib.parallel import get_active_backend
+
+    client = getattr(get_active_backend()[0], "client", None)
+    if client is None:
+        return shared
+    return client.scatter([shared], broadcast=True, hash=False)[0]
+
+
+def _on_one_thread(work: Callable[[Any, Task], Outcome], shared: Any, task: Task) -> Outcome:
+    with _one_blas_thread():
+        return work(shared, task)
+
+
+def _one_blas_thread() -> Any:
+    """BLAS rounds differently on different numbers of threads, and that number follows n_jobs."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
