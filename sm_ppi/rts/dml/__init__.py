@@ -1,0 +1,1 @@
+"""Double machine learning, repeated over splits and calibrated by subsampling."""

@@ -1,0 +1,114 @@
+"""Users' learners: checked once, then copied and seeded for every fit."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sm_ppi.rts.dml.spline_ridge import SplineRidge, SplineRidgeClassifier
+
+ROLES = ("outcome", "treatment")
+
+
+@dataclass(frozen=True)
+class Learner:
+    """An unfitted estimator that predicts the conditional mean of one variable.
+
+    ``unseeded`` holds its parts that would draw fresh entropy. ``levels`` holds the variable's
+    two values if the estimator is a classifier.
+    """
+
+    role: str
+    estimator: Any
+    unseeded: list[Any]
+    levels: np.ndarray | None
+
+    def predict(
+        self, train: np.ndarray, target: np.ndarray, test: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Fit a fresh copy to ``train`` and ``target``, and predict at ``test``."""
+        if target.min() == target.max():  # classifiers refuse this, and a rare outcome causes it
+            return np.full(len(test), target[0])
+        # Copied together, the parts stay the parts of the copy.
+        estimator, unseeded = deepcopy((self.estimator, self.unseeded))
+        for part in unseeded:
+            part.random_state = int(rng.integers(2**31))
+        if self.levels is None:
+            estimator.fit(train, target)
+            return self._checked(estimator.predict(test), len(test))
+        low, high = self.levels
+        estimator.fit(train, (target == high).astype(int))
+        chance = np.asarray(estimator.predict_proba(test))[:, 1]
+        return low + (high - low) * self._checked(chance, len(test))
+
+    def _checked(self, predictions: Any, n_rows: int) -> np.ndarray:
+        values = np.asarray(predictions, float).ravel()
+        if len(values) != n_rows or not np.isfinite(values).all():
+            raise ValueError(
+                f"the {self.role} learner {type(self.estimator).__name__} must predict one finite "
+                f"number a row, but gave {np.isfinite(values).sum()} for {n_rows} rows. "
+                "Check its settings, or pass another learner."
+            )
+        return values
+
+
+def learners_by_role(learner: Any) -> dict[str, Any]:
+    """Spell out the ``learner`` argument: one for both roles, a pair, or a dict."""
+    if isinstance(learner, Mapping):
+        if set(learner) <= set(ROLES):
+            return {role: learner.get(role) for role in ROLES}
+    elif not isinstance(learner, tuple | list):
+        return dict.fromkeys(ROLES, learner)
+    elif len(learner) == len(ROLES):
+        return dict(zip(ROLES, learner, strict=True))
+    raise ValueError(
+        "learner must be one estimator, a pair (outcome, treatment), or a dict with the keys "
+        f"'outcome' and 'treatment'; got {learner!r}."
+    )
+
+
+def prepare_learner(role: str, estimator: Any, target: np.ndarray, name: str) -> Learner:
+    """Check that ``estimator`` can learn ``target``, whose column is ``name``."""
+    levels = np.unique(target)
+    if estimator is None:
+        estimator = SplineRidgeClassifier() if len(levels) == 2 else SplineRidge()
+    else:
+        estimator = _unfitted_copy(role, estimator)
+    classifies = hasattr(estimator, "predict_proba")
+    if classifies and len(levels) != 2:
+        raise ValueError(
+            f"the {role} learner {type(estimator).__name__} is a classifier, but {name!r} takes "
+            f"{len(levels)} values. Give each its own: "
+            "learner={'outcome': ..., 'treatment': ...}."
+        )
+    return Learner(role, estimator, _unseeded_parts(estimator), levels if classifies else None)
+
+
+def _unfitted_copy(role: str, estimator: Any) -> Any:
+    from sklearn.base import clone, is_classifier
+
+    if isinstance(estimator, type):
+        raise ValueError(
+            f"the {role} learner is a class. Pass an instance, as in {estimator.__name__}()."
+        )
+    missing = [name for name in ("fit", "predict") if not callable(getattr(estimator, name, None))]
+    if missing:
+        raise ValueError(
+            f"the {role} learner needs the methods fit and predict, but {estimator!r} has no "
+            f"{' or '.join(missing)}. Pass a scikit-learn estimator, or None for the default."
+        )
+    tagged = hasattr(estimator, "__sklearn_tags__")
+    if tagged and is_classifier(estimator) and not hasattr(estimator, "predict_proba"):
+        raise ValueError(
+            f"the {role} learner {type(estimator).__name__} predicts classes but has no "
+            "predict_proba. Wrap it in CalibratedClassifierCV, or pass a regressor."
+        )
+    return clone(estimator, safe=False)
+
+
+def _unseeded_parts(estimator: Any) -> list[Any]:
+    """The estimator and its nested steps and splitters, where ``random_state`` is None."""
+    nested = estimator.get_params(deep=True).values() if hasattr(estimator, "get_params") else ()
+    return [part for part in (estimator, *nested) if getattr(part, "random_state", 0) is None]
