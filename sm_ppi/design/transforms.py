@@ -1,0 +1,50 @@
+"""The functions that every formula can call."""
+
+from typing import Any
+
+import numpy as np
+import patsy
+import patsy.builtins
+
+
+class Standardize:
+    """patsy's ``standardize``, without its loop over rows and with a state that merges."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.mean: Any = 0.0
+        self.squares: Any = 0.0
+
+    def memorize_chunk(self, x: Any, *args: Any, **kwargs: Any) -> None:
+        values = np.asarray(x, dtype=float)
+        if len(values):
+            self.merge(len(values), values.mean(axis=0), values.var(axis=0) * len(values))
+
+    def merge(self, count: int, mean: Any, squares: Any) -> None:
+        share = count / max(self.count + count, 1)
+        self.squares = self.squares + squares + (mean - self.mean) ** 2 * self.count * share
+        self.mean = self.mean + (mean - self.mean) * share
+        self.count += count
+
+    def memorize_finish(self) -> None:
+        pass
+
+    def transform(self, x: Any, center: bool = True, rescale: bool = True, ddof: int = 0) -> Any:
+        values = x - self.mean if center else x
+        return values / np.sqrt(self.squares / (self.count - ddof)) if rescale else values
+
+
+class Center(Standardize):
+    def transform(self, x: Any) -> Any:  # type: ignore[override]
+        return x - self.mean
+
+
+BUILTINS: dict[str, Any] = {
+    **{name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__},
+    **{name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "exp", "sqrt")},
+    "center": patsy.stateful_transform(Center),
+    "standardize": patsy.stateful_transform(Standardize),
+    "scale": patsy.stateful_transform(Standardize),
+    "factor": patsy.builtins.C,
+    "np": np,
+}
