@@ -1,0 +1,52 @@
+"""Functions that reduce the statistics of L splits to one number."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+
+Aggregator = str | Callable[[np.ndarray], float]
+Aggregate = Aggregator | Iterable[Aggregator] | Mapping[str, Aggregator]
+
+_BY_NAME: dict[str, Callable[..., np.ndarray]] = {
+    "mean": np.nanmean,
+    "median": np.nanmedian,
+    "min": np.nanmin,
+    "max": np.nanmax,
+}
+
+
+def named_aggregators(aggregate: Aggregate) -> dict[str, Aggregator]:
+    """One aggregator, several, or a dict of them, under distinct names."""
+    if isinstance(aggregate, Mapping):
+        named = {str(name): each for name, each in aggregate.items()}
+    else:
+        several = isinstance(aggregate, Iterable) and not isinstance(aggregate, str)
+        chosen: list = list(aggregate) if several else [aggregate]  # type: ignore[arg-type]
+        named = {}
+        # A set's order changes between processes, and the order of the results should not.
+        for each in sorted(chosen, key=str) if isinstance(aggregate, set) else chosen:
+            name = each if isinstance(each, str) else getattr(each, "__name__", "function")
+            named[name if name not in named else f"{name} {len(named) + 1}"] = each
+    if not named or not all(callable(each) or str(each) in _BY_NAME for each in named.values()):
+        raise ValueError(
+            f"aggregate must be one of {list(_BY_NAME)}, a function of a vector, or a list of "
+            f"those; got {aggregate!r}."
+        )
+    return named
+
+
+def aggregate_rows(statistics: np.ndarray, aggregators: Mapping[str, Aggregator]) -> np.ndarray:
+    """One column for each aggregator. A function never sees NaN."""
+    columns = []
+    for name, each in aggregators.items():
+        if isinstance(each, str):
+            column = _BY_NAME[each](statistics, axis=1)
+        else:
+            column = np.array([each(row[~np.isnan(row)]) for row in statistics], dtype=float)
+        if column.shape != (len(statistics),) or np.isnan(column).any():
+            raise ValueError(
+                f"the aggregator {name!r} must return one number, not NaN, for a vector of "
+                "statistics. Check it on a short vector."
+            )
+        columns.append(column)
+    return np.column_stack(columns)

@@ -1,0 +1,70 @@
+"""What the engine asks of a statistic."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from sm_ppi.rts.source import Source
+from sm_ppi.rts.subsampling import Seed, default_subsample_size
+
+# Between splits of the built-in statistics, the dependence has settled by this many rows.
+SETTLED_SIZE = 2000
+FEWEST_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    """A statistic bound to checked data: all that a worker needs."""
+
+    # (row numbers, number of splits, generator) -> one value for each split
+    compute: Callable[[np.ndarray, int, np.random.Generator], np.ndarray]
+    nobs: int
+    n_dropped: int
+    preferred_size: int
+    min_size: int = FEWEST_ROWS
+    # Completes "a subsample needs at least ... rows" and names a way out.
+    why_min_size: str = ""
+    # Floats that one split holds for each row, which bounds how many splits run at once.
+    width: int = 1
+    # What to change when many statistics are undefined.
+    if_undefined: str = "Raise subsample_size."
+    # Further results by attribute name, and sentences for the summary.
+    extras: Mapping[str, float] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+
+class Statistic(ABC):
+    """A randomized statistic that computes many splits of a subsample at once."""
+
+    null: str
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @abstractmethod
+    def bind(self, source: Source) -> Evaluator:
+        """Check the data and do the work that all subsamples share."""
+
+    def __call__(self, data: Any, rng: Seed = None) -> float:
+        """The statistic of one random split of ``data``."""
+        evaluator = self.bind(Source(data))
+        check_size(evaluator, evaluator.nobs)
+        return float(evaluator.compute(np.arange(evaluator.nobs), 1, np.random.default_rng(rng))[0])
+
+
+def settled_size(nobs: float) -> int:
+    return min(default_subsample_size(nobs), SETTLED_SIZE)
+
+
+def check_size(evaluator: Evaluator, size: int) -> None:
+    if size < evaluator.min_size:
+        raise ValueError(
+            f"too few rows: {evaluator.nobs:,} usable rows give subsamples of {size:,}, and the "
+            f"statistic needs at least {evaluator.min_size:,}{evaluator.why_min_size}. A subsample "
+            "holds up to a third of the rows by default, and up to half through subsample_size; "
+            "past that, more rows are needed."
+        )

@@ -1,0 +1,84 @@
+"""A statistic that the user wrote, as a function of the data and a generator."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sm_ppi.design.columns import as_frame
+from sm_ppi.rts.source import Source, as_table
+from sm_ppi.rts.statistics.base import Evaluator, Statistic
+from sm_ppi.rts.subsampling import default_subsample_size
+
+Function = Callable[[Any, np.random.Generator], float]
+
+
+@dataclass(frozen=True)
+class Custom(Statistic):
+    function: Function
+    null: str
+
+    @property
+    def name(self) -> str:
+        return getattr(self.function, "__name__", type(self.function).__name__)
+
+    def bind(self, source: Source) -> Evaluator:
+        data, n_dropped = (
+            _without_empty_rows(source.data) if source.formula is None else source.columns()
+        )
+        return Evaluator(
+            partial(_repeat, self.function, data),
+            len(data),
+            n_dropped,
+            default_subsample_size(len(data)),
+            width=0,
+            if_undefined="Raise subsample_size, or make the function return a number for a small "
+            "sample. If the data has missing values, drop them or handle them in the function.",
+        )
+
+
+def _without_empty_rows(data: Any) -> tuple[Any, int]:
+    """Rows with some values missing stay, since the function may impute them."""
+    if isinstance(data, Mapping):
+        data = as_frame(data)
+    elif isinstance(data, list | tuple):
+        data = np.asarray(data)
+    is_stack = isinstance(data, np.ndarray) and data.ndim > 2
+    filled = as_table(data.reshape(len(data), -1) if is_stack else data).notna().any(axis=1)
+    return _take(data, np.flatnonzero(filled)), int((~filled).sum())
+
+
+def _take(data: Any, rows: np.ndarray) -> Any:
+    """Rows of an array, or of a pandas, Arrow or Polars object."""
+    return (
+        data.take(rows)
+        if hasattr(data, "take") and not isinstance(data, np.ndarray)
+        else data[rows]
+    )
+
+
+def _repeat(
+    function: Function, data: Any, rows: np.ndarray, n_splits: int, rng: np.random.Generator
+) -> np.ndarray:
+    sample = _take(data, rows)
+    # Each call gets its own copy, so one that shuffles or fills in place cannot affect the next.
+    if isinstance(sample, np.ndarray | pd.DataFrame | pd.Series):
+        return as_statistics([function(sample.copy(), rng) for _ in range(n_splits)])
+    return as_statistics([function(sample, rng) for _ in range(n_splits)])
+
+
+def as_statistics(values: list[Any]) -> np.ndarray:
+    """What a user's function returned on several calls, as floats."""
+    return np.array([value if isinstance(value, float) else _as_float(value) for value in values])
+
+
+def _as_float(value: Any) -> float:
+    if isinstance(value, tuple) or np.size(value) != 1 or np.asarray(value).dtype.kind not in "iuf":
+        raise ValueError(
+            f"the function must return one number, and returned {value!r:.80}. "
+            "From a SciPy result, return its .pvalue or .statistic."
+        )
+    return float(np.asarray(value).item())

@@ -1,0 +1,99 @@
+"""Learners that hunt for what a model missed, by predicting the loss gradient from covariates."""
+
+from typing import Any, Protocol
+
+import numpy as np
+from scipy import special
+
+from sm_ppi.rts.statistics.cosines import cosine_series, first_cosine
+from sm_ppi.rts.statistics.splits import ratio, spread
+
+# The log odds that a term matters: for each frequency of one covariate, and for a product of two.
+CURVE_LOG_ODDS = np.array([-2.0, -1.0, -2.5, -3.0, -4.0, -4.0])
+PRODUCT_LOG_ODDS = -2.0
+
+
+class Hunter(Protocol):
+    def __call__(
+        self,
+        rows: np.ndarray,
+        train: np.ndarray,
+        gradient: np.ndarray,
+        test: np.ndarray,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """For each split, learn ``gradient`` on ``rows[train]`` and predict ``rows[test]``."""
+
+
+class CosineSmoother:
+    """Curves in each covariate plus products of pairs, each term shrunk by its own z-score."""
+
+    def __init__(self, covariates: np.ndarray) -> None:
+        self.cosines = first_cosine(covariates)
+
+    def __call__(
+        self,
+        rows: np.ndarray,
+        train: np.ndarray,
+        gradient: np.ndarray,
+        test: np.ndarray,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        cosines = self.cosines[rows]
+        nobs, n_columns = cosines.shape
+        unit_gradient = ratio(gradient, np.linalg.norm(gradient, axis=1, keepdims=True), 0.0)
+
+        # A cosine has mean square 1/2 and a product of two has 1/4: hence root 2 and 2.
+        curves = cosine_series(cosines, len(CURVE_LOG_ODDS)).reshape(nobs, -1)
+        z_curves = np.sqrt(2) * spread(unit_gradient, train, nobs) @ curves
+        fitted = np.sqrt(2) * _shrink(z_curves, np.tile(CURVE_LOG_ODDS, n_columns)) @ curves.T
+
+        centered = cosines - cosines.mean(axis=0)
+        seen, unseen = centered[train], centered[test]
+        z_products = np.triu(2 * (seen * unit_gradient[..., None]).mT @ seen, 1)
+        products = 2 * _shrink(z_products, PRODUCT_LOG_ODDS - np.log(n_columns))
+        return np.take_along_axis(fitted, test, axis=1) + np.vecdot(unseen @ products, unseen)
+
+
+def _shrink(z_scores: np.ndarray, log_odds: np.ndarray | float) -> np.ndarray:
+    """The posterior mean of an effect that is either zero or normal, up to a factor."""
+    return z_scores * special.expit(log_odds + z_scores**2 / 4)
+
+
+class ScikitHunter:
+    """A fresh copy of the user's estimator for each split. A classifier learns the sign."""
+
+    def __init__(self, covariates: np.ndarray, learner: Any) -> None:
+        self.covariates = covariates
+        self.learner = learner
+
+    def __call__(
+        self,
+        rows: np.ndarray,
+        train: np.ndarray,
+        gradient: np.ndarray,
+        test: np.ndarray,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        covariates = self.covariates[rows]
+        return np.array(
+            [
+                self._predict(covariates[seen], target, covariates[unseen], rng)
+                for seen, target, unseen in zip(train, gradient, test, strict=True)
+            ]
+        )
+
+    def _predict(
+        self, seen: np.ndarray, target: np.ndarray, unseen: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        from sklearn.base import clone, is_classifier
+
+        model = clone(self.learner)
+        seeds = [name for name in model.get_params() if name.split("__")[-1] == "random_state"]
+        model.set_params(**{name: int(rng.integers(2**31)) for name in seeds})
+        if not is_classifier(model):
+            return np.ravel(model.fit(seen, target).predict(unseen))
+        model.fit(seen, target > 0)
+        if hasattr(model, "predict_proba"):
+            return model.predict_proba(unseen)[:, -1]
+        return model.decision_function(unseen)

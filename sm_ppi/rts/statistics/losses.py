@@ -1,0 +1,127 @@
+"""The losses of ``GoodnessOfFit``. Each fits a stack of regressions to an outcome of unit scale."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from scipy import stats
+
+from sm_ppi.rts.statistics.quantile_fit import fit_quantiles
+from sm_ppi.rts.statistics.regression import residuals
+
+TOLERANCE = 3e-3
+MAX_REWEIGHTINGS = 50
+SMALL_STEP = 1e-4
+
+
+class Loss(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def fit(self, exog: np.ndarray, endog: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The residuals, and the gradient of the loss at each."""
+
+    def curvature(self, resid: np.ndarray) -> np.ndarray | None:
+        """How much each row's gradient follows the fit, up to a factor; None if all alike."""
+
+
+class SquaredLoss:
+    name = "least squares"
+
+    def fit(self, exog: np.ndarray, endog: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        resid = residuals(exog, endog)
+        return resid, resid
+
+    def curvature(self, resid: np.ndarray) -> None:
+        return None
+
+
+@dataclass(frozen=True)
+class CheckLoss:
+    quantile: float
+
+    @property
+    def name(self) -> str:
+        return f"quantile {self.quantile:g}"
+
+    def fit(self, exog: np.ndarray, endog: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return fit_quantiles(exog, endog, self.quantile, TOLERANCE)
+
+    def curvature(self, resid: np.ndarray) -> np.ndarray:
+        """Powell's kernel weights for the density at zero, with Hall and Sheather's bandwidth."""
+        size = resid.shape[1]
+        z = stats.norm.ppf(self.quantile)
+        share = (1.96**2 * 1.5 * stats.norm.pdf(z) ** 2 / (2 * z**2 + 1) / size) ** (1 / 3)
+        near = min(int(2 * share * size), size - 1)
+        bandwidth = np.partition(np.abs(resid), near, axis=1)[:, [near]] + TOLERANCE
+        return 1 / (1 + (resid / bandwidth) ** 2)
+
+
+@dataclass(frozen=True)
+class RobustLoss:
+    """Any loss with its minimum at zero, known by its gradient ``psi``."""
+
+    psi: Callable[[np.ndarray], np.ndarray]
+    name: str
+
+    @classmethod
+    def of(cls, loss: Any) -> "RobustLoss":
+        """From an object with a ``psi`` method, or from the loss as a function of residuals."""
+        if isinstance(loss, type) or not (hasattr(loss, "psi") or callable(loss)):
+            raise ValueError(
+                "loss must be a robust norm such as statsmodels' HuberT(), or a function that "
+                f"returns the loss of each residual; got {loss!r}."
+            )
+        psi = getattr(loss, "psi", lambda resid: _slope(loss, resid, SMALL_STEP))
+        result = cls(psi, getattr(loss, "__name__", type(loss).__name__))
+        probe = np.array([-0.5, 0.5])
+        if not np.array_equal(np.sign(psi(probe)), np.sign(probe)):
+            raise ValueError(
+                f"loss {result.name!r} must return one value for each residual and grow on both "
+                "sides of zero. Pass the loss itself, not its gradient."
+            )
+        return result
+
+    def gradient(self, resid: np.ndarray) -> np.ndarray:
+        return np.asarray(self.psi(resid.ravel()), dtype=float).reshape(resid.shape)
+
+    def fit(self, exog: np.ndarray, endog: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        resid = endog
+        for _ in range(MAX_REWEIGHTINGS):
+            nonzero = np.copysign(np.maximum(np.abs(resid), SMALL_STEP), resid)
+            previous, resid = resid, residuals(exog, resid, self.gradient(nonzero) / nonzero)
+            if np.abs(resid - previous).mean(axis=1).max() < TOLERANCE:
+                break
+        return resid, self.gradient(resid)
+
+    def curvature(self, resid: np.ndarray) -> np.ndarray:
+        # A wide step also serves a loss with a kink, where it estimates the density.
+        return _slope(self.gradient, resid, 2 * resid.shape[1] ** (-1 / 3))
+
+
+def _slope(function: Callable, at: np.ndarray, step: float) -> np.ndarray:
+    return (function(at + step) - function(at - step)) / (2 * step)
+
+
+def unit_residuals(basis: np.ndarray, endog: np.ndarray, loss: Loss) -> np.ndarray:
+    """Residuals of a fit to all rows, over their robust standard deviation.
+
+    They give each half the same test as the outcome would, with a good start and a known scale.
+    """
+    resid = residuals(basis[None], residuals(basis[None], endog[None]))
+    if np.abs(resid).max() <= 1e-13 * np.abs(endog).max():
+        raise ValueError(
+            "the covariates give the outcome exactly, so there are no residuals to test. "
+            "Check that the outcome varies and is not among the covariates."
+        )
+    # Outliers inflate the first scale, which comes from least squares; a second fit mends that.
+    for _ in range(2):
+        resid, _gradient = loss.fit(basis[None], resid / _scale(resid))
+    return resid[0] / _scale(resid)
+
+
+def _scale(resid: np.ndarray) -> float:
+    """The normal-consistent median of |resid|, kept from zero where most rows fit exactly."""
+    sizes = np.abs(resid)
+    return float(max(1.4826 * np.median(sizes), 0.1 * np.quantile(sizes, 0.95), 1e-6 * sizes.max()))

@@ -1,0 +1,146 @@
+"""Test for a direct effect in a sequentially randomized trial, by rejection sampling."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from math import ceil
+
+import numpy as np
+from scipy import stats
+
+from sm_ppi.design.columns import as_frame
+from sm_ppi.design.complete import CompleteDesign
+from sm_ppi.rts.source import Source, canonical_order
+from sm_ppi.rts.statistics.base import Evaluator, Statistic, settled_size
+from sm_ppi.rts.statistics.custom import as_statistics
+from sm_ppi.rts.statistics.independence import (
+    OUTCOME_ORDER,
+    TREATMENT_ORDER,
+    independence_pvalues,
+    smooth_terms,
+)
+from sm_ppi.rts.statistics.propensity import Assignment, fitted_assignment, known_assignment
+
+IndependenceTest = Callable[[np.ndarray, np.ndarray, np.random.Generator], float]
+
+# Accepted rows in a subsample.
+FEWEST_SURVIVORS = 12
+ENOUGH_SURVIVORS = 30
+
+
+@dataclass(frozen=True)
+class NoDirectEffect(Statistic):
+    """Test that a randomized ``a1`` acts on ``y`` only through a later 0/1 treatment.
+
+    Use it with the formula ``"y ~ a1"``. ``treatment`` is the later treatment's column, with
+    ``propensity`` the column of its probability of being 1; or a formula such as
+    ``"a2 ~ a1 + l"``, to fit that by a logit. ``test(a1, y, rng)`` returns a p-value for
+    independence, in place of the default. Gives p-values.
+
+    >>> from sm_ppi import RTSTest, rts
+    >>> from sm_ppi.datasets import sequential_trial
+    >>> trial = sequential_trial(1000, spread=1.0, rng=0)
+    >>> model = RTSTest.from_formula("y ~ a1", trial, rts.NoDirectEffect("a2", propensity="p"))
+    >>> model.fit(n_subsamples=99, rng=1).pvalue
+    0.01
+    """
+
+    treatment: str
+    propensity: str | None = None
+    test: IndependenceTest | None = None
+    null = "uniform"
+
+    def __post_init__(self) -> None:
+        is_text = isinstance(self.treatment, str)
+        if not is_text or (self.propensity is None) != ("~" in self.treatment.lstrip()[1:]):
+            raise ValueError(
+                "give the second treatment's column with its propensity, as in NoDirectEffect("
+                "'a2', propensity='p'), or a formula alone, as in NoDirectEffect('a2 ~ a1 + l')."
+            )
+        if self.test is not None and not callable(self.test):
+            raise ValueError(f"test must be a function (a1, y, rng) -> p-value; got {self.test!r}.")
+
+    def bind(self, source: Source) -> Evaluator:
+        design, assignment, n_dropped = self._read(source)
+        assert design.endog is not None
+        order = canonical_order(np.column_stack([design.endog, design.exog, assignment.received]))
+        first, outcome = design.exog[order], design.endog[order]
+        acceptance = assignment.acceptance[order]
+        rate = acceptance.mean()
+        sampler = _RejectionSampler(first, outcome, acceptance, self.test)
+        statistic, pvalue = ipw_test(first, outcome, assignment.received[order])
+        kept = f"rejection sampling keeps {rate:.1%} of the rows"
+        return Evaluator(
+            sampler.pvalues,
+            len(outcome),
+            n_dropped,
+            round(max(settled_size(acceptance.sum()), ENOUGH_SURVIVORS) / rate),
+            min_size=ceil((FEWEST_SURVIVORS + 2 * (first.shape[1] - 1)) / rate),
+            why_min_size=f", because {kept} (propensities near 0 or 1 cause that: study the "
+            "histories that allow both treatments, or fit a coarser propensity model)",
+            width=OUTCOME_ORDER + TREATMENT_ORDER * first.shape[1] + 2,
+            if_undefined="Too few rows survive for the independence test. Raise subsample_size.",
+            extras={"ipw_statistic": statistic, "ipw_pvalue": pvalue, "acceptance_rate": rate},
+            notes=(
+                f"On average, {kept}. The IPW statistic, which sees only a shift in the mean, is "
+                f"{statistic:.3f} (p = {pvalue:.3g}).",
+            ),
+        )
+
+    def _read(self, source: Source) -> tuple[CompleteDesign, Assignment, int]:
+        if source.formula is None or "~" not in source.formula.lstrip()[1:]:
+            raise ValueError(
+                "NoDirectEffect needs the outcome and the first treatment: "
+                "use RTSTest.from_formula('y ~ a1', data, statistic)."
+            )
+        frame = as_frame(source.data)
+        if self.propensity is not None:
+            design = source.design([self.treatment, self.propensity], intercept=False)
+            assignment = known_assignment(design, self.treatment, self.propensity)
+        else:
+            # Both formulas are built on the rows that are complete for both.
+            history = replace(source, data=frame, formula=self.treatment)
+            with_history = frame[history.design().kept]
+            design = replace(source, data=with_history).design(intercept=False)
+            assignment = fitted_assignment(
+                replace(history, data=with_history[design.kept]).design()
+            )
+        assert design.endog is not None
+        if not (np.ptp(design.endog) and np.ptp(design.exog, axis=0).any()):
+            raise ValueError(
+                f"both sides of {source.formula!r} must vary: the outcome and the first treatment."
+            )
+        return design, assignment, len(frame) - len(design.endog)
+
+
+def ipw_test(first: np.ndarray, outcome: np.ndarray, received: np.ndarray) -> tuple[float, float]:
+    """Guo and Shah's weighted z-score, or its chi-square for several columns, and the p-value."""
+    centered = outcome - np.average(outcome, weights=1 / received)
+    terms = (first - first.mean(axis=0)) * (centered / received)[:, None]
+    # The fitted sum of squares of ones on the terms is (sum z)' (sum z z')^-1 (sum z).
+    params, _, df, _ = np.linalg.lstsq(terms, np.ones(len(terms)))
+    chi_square = float(terms.sum(axis=0) @ params)
+    statistic = np.sign(params[0]) * np.sqrt(chi_square) if len(params) == 1 else chi_square
+    return float(statistic), float(stats.chi2.sf(chi_square, df))
+
+
+class _RejectionSampler:
+    def __init__(
+        self,
+        first: np.ndarray,
+        outcome: np.ndarray,
+        acceptance: np.ndarray,
+        test: IndependenceTest | None,
+    ) -> None:
+        self.acceptance, self.test = acceptance, test
+        if test is None:
+            self.first = smooth_terms(first, TREATMENT_ORDER, acceptance)
+            self.outcome = smooth_terms(outcome, OUTCOME_ORDER, acceptance)
+        else:
+            self.first, self.outcome = first[:, 0] if first.shape[1] == 1 else first, outcome
+
+    def pvalues(self, rows: np.ndarray, n_splits: int, rng: np.random.Generator) -> np.ndarray:
+        first, outcome = self.first[rows], self.outcome[rows]
+        accepted = rng.random((n_splits, len(rows))) < self.acceptance[rows]
+        if self.test is None:
+            return independence_pvalues(first, outcome, accepted)
+        return as_statistics([self.test(first[kept], outcome[kept], rng) for kept in accepted])

@@ -1,0 +1,72 @@
+"""The probability of the second treatment that each row received, known or fitted."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sm_ppi.design.columns import as_floats
+from sm_ppi.design.complete import CompleteDesign
+from sm_ppi.rts.statistics.regression import orthonormal_basis
+
+
+@dataclass(frozen=True)
+class Assignment:
+    treated: np.ndarray
+    propensity: np.ndarray  # P(treated | history)
+
+    @property
+    def received(self) -> np.ndarray:
+        return np.where(self.treated, self.propensity, 1 - self.propensity)
+
+    @property
+    def acceptance(self) -> np.ndarray:
+        """Kept with these probabilities, rows get the treatment whatever their history."""
+        least = np.where(self.treated, self.propensity.min(), 1 - self.propensity.max())
+        return least / self.received
+
+
+def known_assignment(design: CompleteDesign, treatment: str, propensity: str) -> Assignment:
+    treated = _as_flags(as_floats(design.extra[treatment], treatment), treatment)
+    probabilities = as_floats(design.extra[propensity], propensity)
+    if count := np.count_nonzero((probabilities <= 0) | (probabilities >= 1)):
+        raise ValueError(
+            f"{propensity!r} is not strictly between 0 and 1 in {count:,} rows. It must hold "
+            f"P({treatment} = 1 | history), and every history must allow both treatments."
+        )
+    _refuse_contradiction(treated, probabilities, treatment, propensity)
+    return Assignment(treated, probabilities)
+
+
+def fitted_assignment(design: CompleteDesign) -> Assignment:
+    """From a logit. Where the history separates the treatments, no row will be accepted."""
+    from sklearn.linear_model import LogisticRegression
+
+    assert design.endog is not None
+    treated = _as_flags(design.endog, str(design.endog_name))
+    basis = orthonormal_basis(design.exog)
+    logit = LogisticRegression(C=1e8, fit_intercept=False, solver="newton-cholesky", tol=1e-10)
+    probabilities = logit.fit(basis, treated).predict_proba(basis)[:, 1]
+    return Assignment(treated, np.clip(probabilities, 1e-12, 1 - 1e-12))
+
+
+def _as_flags(values: np.ndarray, name: str) -> np.ndarray:
+    if (found := np.unique(values)).tolist() != [0, 1]:
+        raise ValueError(
+            f"the second treatment {name!r} must take the values 0 and 1; it has "
+            f"{found[:5].tolist()}. Code it as 0 and 1, with rows of both."
+        )
+    return values == 1
+
+
+def _refuse_contradiction(
+    treated: np.ndarray, probabilities: np.ndarray, treatment: str, propensity: str
+) -> None:
+    """Catch P(a2 = 0 | history), or the probability of the treatment received, given by mistake."""
+    surprise, variance = treated - probabilities, probabilities * (1 - probabilities)
+    for contrast in (np.ones(len(treated)), probabilities - probabilities.mean()):
+        if abs(contrast @ surprise) > 6 * np.sqrt(contrast**2 @ variance):
+            raise ValueError(
+                f"{propensity!r} plainly is not P({treatment} = 1 | history): it is more than six "
+                "standard errors from the treatments given. Check that it is the probability of 1 "
+                f"in every row, or fit it with NoDirectEffect('{treatment} ~ ...')."
+            )
