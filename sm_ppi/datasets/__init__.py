@@ -9,3 +9,6 @@ from sm_ppi.datasets.splitting import sequential_trial as sequential_trial
 from sm_ppi.datasets.splitting import shifted_normal as shifted_normal
 from sm_ppi.datasets.splitting import two_balls as two_balls
 from sm_ppi.datasets.splitting import two_t_clusters as two_t_clusters
+from sm_ppi.datasets.treatment import binary_treatment as binary_treatment
+from sm_ppi.datasets.treatment import curved_confounding as curved_confounding
+from sm_ppi.datasets.treatment import linear_confounding as linear_confounding

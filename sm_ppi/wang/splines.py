@@ -1,0 +1,158 @@
+"""Penalized cubic splines in one variable, the common ground of both smoothers.
+
+A spline is written as a line plus the double integral of its curvature. The penalty on that
+curvature stays well conditioned when knots crowd together, as they do under skew.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+from scipy.interpolate import PPoly
+
+# The line is never penalized.
+LINE_COLUMNS = 2
+# With this few values a smoother may interpolate, and two near-equal ones would make it swing.
+FEW_VALUES = 10
+
+
+@dataclass(frozen=True)
+class Splines:
+    """One or several piecewise cubics, continued as straight lines beyond the outer knots."""
+
+    pieces: PPoly
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        return self.pieces(x)
+
+    def combine(self, weights: np.ndarray) -> "Splines":
+        """The linear combinations of these splines that the columns of ``weights`` give."""
+        return Splines(PPoly.construct_fast(self.pieces.c @ weights, self.pieces.x))
+
+
+def distinct_values(x: np.ndarray) -> np.ndarray:
+    """The sorted values of x. Among a few, those apart only by rounding error count once."""
+    values = np.unique(x)
+    span = np.ptp(values)
+    is_apart = np.diff(values) > 1e-6 * np.clip(np.abs(values[1:]), 1e-6 * span, span)
+    merged = values[np.r_[True, is_apart]]
+    return merged if LINE_COLUMNS <= len(merged) <= FEW_VALUES else values
+
+
+def _roughness_bands(knots: np.ndarray) -> np.ndarray:
+    """The tridiagonal R for which c'Rc integrates the square of a curvature through values c."""
+    gaps = np.diff(knots)
+    before, after = np.r_[0, gaps], np.r_[gaps, 0]
+    return np.array([before / 6, (before + after) / 3])
+
+
+def spline_basis(knots: np.ndarray, curvatures: np.ndarray) -> Splines:
+    """A constant, a line, and one spline for each column of curvatures at the knots."""
+    gaps = np.diff(knots)[:, None]
+    bends = PPoly.construct_fast(
+        np.stack([np.diff(curvatures, axis=0) / gaps, curvatures[:-1]]), knots
+    ).antiderivative(2)
+
+    # One straight piece is added at each end, and PPoly extrapolates with it.
+    span = knots[-1] - knots[0]
+    breaks = np.r_[knots[0] - span, knots, knots[-1] + span]
+    powers = np.zeros((4, len(breaks) - 1, LINE_COLUMNS + curvatures.shape[1]))
+    powers[3, :, 0] = 1
+    powers[2, :, 1], powers[3, :, 1] = 1 / span, (breaks[:-1] - knots[0]) / span
+    powers[:, 1:-1, LINE_COLUMNS:] = bends.c
+    powers[2:, -1, LINE_COLUMNS:] = bends(knots[-1], 1), bends(knots[-1])
+    return Splines(PPoly.construct_fast(powers, breaks))
+
+
+class PenalizedFit:
+    """The fits of y on a basis for every weight of a ridge penalty on all but the line.
+
+    One decomposition turns each fit into a shrinkage of orthogonal components (Demmler and
+    Reinsch), so that searching for the weight costs next to nothing.
+    """
+
+    def __init__(self, basis: Splines, x: np.ndarray, y: np.ndarray) -> None:
+        self.basis = basis
+        self.nobs = len(x)
+        # Centering spares the decomposition an outcome in, say, epoch seconds.
+        self.center = y.mean()
+        triangle = np.linalg.qr(np.column_stack([basis(x), y - self.center]), mode="r")
+        line, bends = triangle[:LINE_COLUMNS], triangle[LINE_COLUMNS:]
+        left, strength, right = np.linalg.svd(bends[:, LINE_COLUMNS:-1], full_matrices=False)
+        self.eigenvalues = strength**2
+        self.components = left.T @ bends[:, -1]
+        self.unexplained = np.sum((bends[:, -1] - left @ self.components) ** 2)
+        self.line_components = line[:, -1]
+
+        # Basis weights of the orthonormal line, and of the bends with their lines taken out.
+        to_line = linalg.inv(line[:, :LINE_COLUMNS])
+        self.directions = linalg.block_diag(to_line, right.T)
+        self.directions[:LINE_COLUMNS, LINE_COLUMNS:] = (
+            -to_line @ line[:, LINE_COLUMNS:-1] @ right.T
+        )
+
+    def shrinkage(self, penalty: float) -> np.ndarray:
+        """The share of each bend's component that the fit keeps."""
+        return self.eigenvalues / (self.eigenvalues + penalty)
+
+    def trace(self, penalty: float) -> float:
+        return LINE_COLUMNS + self.shrinkage(penalty).sum()
+
+    def rss(self, penalty: float) -> float:
+        return self.unexplained + np.sum(((1 - self.shrinkage(penalty)) * self.components) ** 2)
+
+    def curve(self, penalty: float, df_resid: float) -> "FittedSpline":
+        scale = np.r_[np.ones(LINE_COLUMNS), 1 / np.sqrt(self.eigenvalues + penalty)]
+        root = self.directions * scale
+        weights = (
+            root @ np.r_[self.line_components, np.sqrt(self.shrinkage(penalty)) * self.components]
+        )
+        weights[0] += self.center
+        return FittedSpline(
+            spline=self.basis.combine(weights),
+            smoother_root=self.basis.combine(root),
+            sigma=float(np.sqrt(self.rss(penalty) / df_resid)),
+            edf=float(self.trace(penalty)),
+        )
+
+
+@dataclass(frozen=True)
+class FittedSpline:
+    """A fitted relationship between predictions and gold values.
+
+    Attributes
+    ----------
+    sigma
+        The residual standard deviation.
+    edf
+        The trace of the smoother matrix.
+    smoother_root
+        At the labeled predictions it gives the H for which the smoother matrix is H H'.
+    """
+
+    spline: Splines
+    smoother_root: Splines
+    sigma: float
+    edf: float
+
+    def predict(self, predicted: np.ndarray) -> np.ndarray:
+        """The expected gold value at each prediction."""
+        return self.spline(predicted)
+
+
+def fit_line(x: np.ndarray, y: np.ndarray) -> FittedSpline:
+    """Least squares on a constant and x."""
+    basis = spline_basis(np.array([x.min(), x.max()]), np.empty((2, 0)))
+    return PenalizedFit(basis, x, y).curve(0.0, len(x) - LINE_COLUMNS)
+
+
+def unit_roughness_basis(knots: np.ndarray, curvatures: np.ndarray) -> tuple[Splines, np.ndarray]:
+    """The same span as ``spline_basis``, in which roughness is the sum of squared weights.
+
+    Also returns the weights of the given curvatures in the new basis.
+    """
+    root = linalg.cholesky_banded(_roughness_bands(knots))
+    rough = root[1, :, None] * curvatures
+    rough[:-1] += root[0, 1:, None] * curvatures[1:]
+    orthonormal, weights = np.linalg.qr(rough)
+    return spline_basis(knots, linalg.solve_banded((0, 1), root, orthonormal)), weights
