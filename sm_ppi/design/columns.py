@@ -90,6 +90,8 @@ def as_column(values: Any, name: str) -> pd.Series:
         values = values.to_pandas()
     if not isinstance(values, pd.Series | pd.DataFrame | pd.api.extensions.ExtensionArray):
         values = values if isinstance(values, np.ndarray) else np.array(values, dtype=object)
+    if np.ma.isMaskedArray(values):
+        values = values.astype(float).filled(np.nan)
     if values.ndim == 2 and values.shape[1] == 1:
         values = values.iloc[:, 0] if isinstance(values, pd.DataFrame) else values[:, 0]
     if values.ndim != 1:

@@ -54,6 +54,10 @@ class Expression:
         if not self.columns:
             raise ValueError(f"the term {code!r} uses no column of data. Put its values in data.")
 
+    @property
+    def has_spline(self) -> bool:
+        return any(hasattr(learned, "_all_knots") for learned in self.state.values())
+
     def learn(self, frame: pd.DataFrame) -> None:
         for name in self.calls:
             self.memorize(name, frame)

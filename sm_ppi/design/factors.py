@@ -38,7 +38,7 @@ class Factor(Expression):
         if isinstance(value, _CategoricalBox):
             if self.is_outcome:
                 raise ValueError(f"the outcome {self.code!r} is a factor. Code it as numbers.")
-            return self._coded(as_column(value.data, self.code), value.levels, value.contrast)
+            return self.coded(as_column(value.data, self.code), value.levels, value.contrast)
         if np.ndim(value) == 0 or len(value) != len(frame):
             raise ValueError(f"the term {self.code!r} must give one value per row of data.")
         if np.ndim(value) == 2 and value.shape[1] > 1:
@@ -50,7 +50,7 @@ class Factor(Expression):
         # A gold yes/no column is a number, so that its prediction may be a probability.
         is_number = self.is_outcome or (kind == "bool" and self.is_gold and self.is_column)
         if kind in ("bool", "category", "text") and not is_number:
-            coded = self._coded(column, None, None)
+            coded = self.coded(column)
             if kind == "text" and self.is_column:
                 refuse_numbers_as_text(coded.seen, self.code)
             return coded
@@ -58,7 +58,7 @@ class Factor(Expression):
             return column.to_numpy(dtype=float, na_value=np.nan)
         return as_floats(column, self.columns[0] if self.is_column else self.code)
 
-    def _coded(self, column: pd.Series, levels: Any, contrast: Any) -> Coded:
+    def coded(self, column: pd.Series, levels: Any = None, contrast: Any = None) -> Coded:
         codes, seen = pd.factorize(column)
         if len(seen) > MAX_COLUMNS:
             refuse_numbers_as_text(seen if self.is_column else [], self.code)
@@ -84,7 +84,7 @@ class Factor(Expression):
         if isinstance(values, np.ndarray):
             if self.levels is None:
                 return values
-            values = self._coded(pd.Series(values), None, None)
+            values = self.coded(pd.Series(values))
         if self.levels is None:
             if all(isinstance(value, bool | int | float) for value in values.seen):
                 return np.array([*values.seen, np.nan], dtype=float)[values.codes]

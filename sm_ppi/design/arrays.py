@@ -1,0 +1,229 @@
+"""A sample from arrays. Large arrays are read where they lie, never copied."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sm_ppi.design.columns import as_floats, is_dask, is_missing, refuse_infinities
+from sm_ppi.design.factors import MAX_COLUMNS, too_many_columns
+from sm_ppi.design.matrix import LazyMatrix
+from sm_ppi.design.mistakes import Mistake, swaps
+from sm_ppi.design.options import (
+    Options,
+    checked_probabilities,
+    checked_weights,
+    clipped_to_domain,
+    over_all_rows,
+    require_same_index,
+    total_offset,
+)
+from sm_ppi.design.origin import Origin
+from sm_ppi.design.rows import Rows, Stored, stack
+from sm_ppi.design.sample import (
+    Description,
+    Sample,
+    glimpse_size,
+    require_labels,
+    require_usable_labels,
+)
+
+
+class Matrix:
+    """A design as the user gave it: its values, its columns' names and its complete rows."""
+
+    def __init__(self, values: Any, name: str, like: "Matrix | None" = None) -> None:
+        if is_dask(values):
+            raise ValueError(f"{name!r} is a Dask collection; only from_formula can stream one.")
+        values = values.to_pandas() if hasattr(values, "to_pandas") else values
+        values = values.to_frame(values.name or "x1") if isinstance(values, pd.Series) else values
+        self.is_named = isinstance(values, pd.DataFrame)
+        if not self.is_named:
+            values = values.toarray() if hasattr(values, "toarray") else _as_array(values)
+            values = values[:, None] if values.ndim == 1 else values
+        if values.ndim != 2:
+            raise ValueError(f"{name!r} must have rows and columns; its shape is {values.shape}.")
+        if values.shape[1] > MAX_COLUMNS:
+            raise too_many_columns(name, values.shape[1])
+        self.names = [f"x{at + 1}" for at in range(values.shape[1])]
+        if self.is_named:
+            self.names = [str(column) for column in values.columns]
+            if repeated := [column for column in self.names if self.names.count(column) > 1]:
+                raise ValueError(f"{name!r} has several columns named {repeated[0]!r}.")
+        if like is not None:
+            values = self._ordered_like(values, name, like)
+        self.values: Any = values
+        if self.is_named or values.dtype.kind not in "biuf":
+            self._read_columns(pd.DataFrame(values))
+        else:
+            self._find_gaps(name)
+
+    def _ordered_like(self, values: Any, name: str, like: "Matrix") -> Any:
+        both_named = self.is_named and like.is_named
+        if len(self.names) != len(like.names) or (both_named and {*self.names} != {*like.names}):
+            raise ValueError(
+                f"{name!r} has the {len(self.names)} columns {self.names[:8]}, but the labeled "
+                f"rows have the {len(like.names)} columns {like.names[:8]}. Give both the same."
+            )
+        order = [self.names.index(column) for column in like.names] if both_named else None
+        self.names = like.names
+        return values if order is None else values.iloc[:, order]
+
+    def _read_columns(self, frame: pd.DataFrame) -> None:
+        columns = {n: as_floats(c, n) for n, (_, c) in zip(self.names, frame.items(), strict=True)}
+        self.values = LazyMatrix([[(name, None)] for name in columns], columns, frame.shape)
+        self.complete = np.ones(len(frame), dtype=bool)
+        for column in columns.values():
+            self.complete &= ~np.isnan(column)
+
+    def _find_gaps(self, name: str) -> None:
+        self.complete = np.ones(len(self.values), dtype=bool)
+        with np.errstate(all="ignore"):
+            if self.values.dtype.kind != "f" or np.isfinite(_sum_of_all(self.values)):
+                return
+        for label, column in zip(self.names, self.values.T, strict=True):
+            refuse_infinities(column, f"{name} column {label}")
+            self.complete &= ~np.isnan(column)
+
+
+def _as_array(values: Any) -> np.ndarray:
+    if np.ma.isMaskedArray(values):
+        return values.astype(float).filled(np.nan)
+    return np.asarray(values)
+
+
+def _sum_of_all(values: np.ndarray) -> float:
+    """Finite only if every value is; BLAS reads memory faster than ``sum`` does."""
+    if values.flags.forc and values.dtype == float:
+        flat = values.ravel(order="K")
+        return flat @ flat
+    return values.sum()
+
+
+def _side_by_side(matrices: list[Matrix]) -> Any:
+    if len(matrices) == 1:
+        return matrices[0].values
+    shape = len(matrices[0].complete), sum(len(matrix.names) for matrix in matrices)
+    parts = {str(at): matrix.values for at, matrix in enumerate(matrices)}
+    return LazyMatrix([[(key, None)] for key in parts], parts, shape)
+
+
+def _read_part(inputs: dict[str, Any], like: list[Matrix] | None) -> tuple[Any, Any, list[Matrix]]:
+    """The index, the predictions and the matrices of inputs that describe the same rows."""
+    tables = [values for values in inputs.values() if isinstance(values, pd.Series | pd.DataFrame)]
+    index = tables[0].index if tables else None
+    (first, predicted), *rest = inputs.items()
+    predicted = as_floats(predicted, first)
+    matrices = []
+    for name, values in rest:
+        if name != "endog":
+            values = np.broadcast_to(1.0, (len(predicted), 1)) if values is None else values
+            matrices.append(Matrix(values, name, like[len(matrices)] if like else None))
+        count = len(values) if name == "endog" else len(matrices[-1].complete)
+        if count != len(predicted):
+            raise ValueError(
+                f"{name!r} has {count:,} rows and {first!r} has {len(predicted):,}. "
+                "They must describe the same rows."
+            )
+    for name, values in inputs.items():
+        require_same_index(values, name, index)
+    return index, predicted, matrices
+
+
+def _default_names(labeled: np.ndarray) -> list[str]:
+    is_constant = (labeled[0] == 1) & (labeled[-1] == 1)
+    is_constant[is_constant] = (labeled[:, is_constant] == 1).all(axis=0)
+    numbers = np.cumsum(~is_constant)
+    return ["const" if c else f"x{n}" for c, n in zip(is_constant, numbers, strict=True)]
+
+
+def sample_from_arrays(
+    endog: Any, given: dict[str, Any], given_unlabeled: dict[str, Any], options: Options
+) -> Sample:
+    """Both dicts hold the predictions, then exog, then any instruments, by argument name."""
+    outcome = str(getattr(endog, "name", None) or "y")
+    gold_values = as_floats(endog, "endog" if outcome == "y" else outcome)
+    checked = endog if isinstance(endog, pd.Series | pd.DataFrame) else gold_values
+    index, predicted, matrices = _read_part(given | {"endog": checked}, None)
+    parts = [(predicted, matrices)]
+    is_pandas = index is not None or matrices[0].is_named
+    if any(values is not None for values in given_unlabeled.values()):
+        for (name, values), twin in zip(given_unlabeled.items(), given.values(), strict=True):
+            if values is None and twin is not None:
+                raise ValueError(f"{name} is missing. Unlabeled rows given apart need it.")
+        parts.append(_read_part(given_unlabeled, matrices)[1:])
+        index = None
+    n_first, n_rows = len(predicted), sum(len(values) for values, _ in parts)
+    columns = {r: over_all_rows(v, r, n_rows, index) for r, v in options.given().items()}
+
+    kept = np.concatenate([np.logical_and.reduce([m.complete for m in ms]) for _, ms in parts])
+    for role in columns.keys() - {"weights", "label_prob"}:
+        kept &= ~is_missing(columns[role])
+    weights = None
+    if "weights" in columns:
+        weights = checked_weights(columns["weights"], "weights", kept)
+        kept &= weights > 0
+    offset = total_offset(columns, {role: role for role in columns})
+    labeled = np.flatnonzero(kept[:n_first] & ~np.isnan(gold_values))
+    require_labels(len(labeled), [outcome])
+    n_kept = int(np.count_nonzero(kept))
+
+    tables, n_filled, n_clipped = [], 0, 0
+    for (values, ms), at in zip(parts, (slice(n_first), slice(n_first, None)), strict=False):
+        values, moved = clipped_to_domain(values, options.domain)
+        n_clipped += int(np.count_nonzero(moved & kept[at]))
+        n_filled += int(np.count_nonzero(np.isnan(values) & kept[at]))
+        per_row = (v if v is None else v[at] for v in (weights, offset))
+        tables.append(Rows(values, _side_by_side(ms), *per_row))
+    proxy = tables[0][labeled]
+    gold = replace(proxy, endog=gold_values[labeled])
+    kept[labeled] = False
+    stored, table = slice(None), tables[0]
+    if len(tables) == 2 and kept[:n_first].any():
+        table = stack([rows[:] for rows in tables])
+    elif len(tables) == 2:
+        stored, table = slice(n_first, None), tables[1]
+    unlabeled = Stored(table, kept[stored])
+    origin = Origin(n_rows, labeled, stored, unlabeled.spread(glimpse_size(len(labeled))), index)
+
+    width = len(matrices[0].names)
+    names = matrices[0].names if matrices[0].is_named else _default_names(gold.exog[:, :width])
+    for matrix in matrices[1:]:
+        names = names + [name if matrix.is_named else f"z{name[1:]}" for name in matrix.names]
+    absorb = [role for role in columns if role.startswith("absorb")]
+    about = Description(
+        outcome=outcome,
+        columns=names,
+        n_regressors=width,
+        predicted={outcome: str(getattr(given["predicted"], "name", None) or "predicted")},
+        outcome_is_predicted=True,
+        column_is_predicted=np.zeros(len(names), dtype=bool),
+        n_labeled=len(labeled),
+        n_unlabeled=n_kept - len(labeled),
+        n_dropped=n_rows - n_kept,
+        n_filled=n_filled,
+        n_clipped=n_clipped,
+        weights="given" if "weights" in columns else None,
+        label_prob="given" if "label_prob" in columns else options.label_rule,
+        absorb=[str(columns[role].name or role) for role in absorb],
+        is_pandas=is_pandas,
+    )
+    require_usable_labels(gold, about)
+    chances = columns.get("label_prob")
+    donors = swaps(gold.endog, proxy.endog)
+    return Sample(
+        about=about,
+        gold=gold,
+        proxy=proxy,
+        unlabeled=unlabeled,
+        glimpse=table[origin.glimpsed],
+        origin=origin,
+        was_missing=np.isnan(proxy.endog),
+        label_prob=None
+        if chances is None
+        else checked_probabilities(chances, "label_prob", labeled),
+        pairs={outcome: (gold.endog, predicted[labeled])},
+        mistakes=[Mistake(gold.endog[rows], None, 1 / len(donors)) for rows in donors],
+        absorbed=[origin.codes(columns[role].to_numpy(), role) for role in absorb],
+    ).filled(options.domain)

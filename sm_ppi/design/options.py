@@ -1,0 +1,114 @@
+"""The per-row options of a model: weights, label probabilities, groups and offsets."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sm_ppi.design.columns import as_column, as_floats
+
+LABEL_RULES = ("estimate", "equal")
+
+
+@dataclass(frozen=True)
+class Options:
+    """Each is a column's name, or values over all rows."""
+
+    weights: Any = None
+    label_prob: Any = None
+    absorb: Any = None
+    offset: Any = None
+    exposure: Any = None
+    domain: tuple[float, float] = (-np.inf, np.inf)  # of the outcome
+
+    @property
+    def label_rule(self) -> str | None:
+        is_rule = isinstance(self.label_prob, str) and self.label_prob in LABEL_RULES
+        return self.label_prob if is_rule else None
+
+    @property
+    def absorbed(self) -> list[Any]:
+        absorb = self.absorb
+        if absorb is None:
+            return []
+        if isinstance(absorb, pd.DataFrame):
+            return [column for _, column in absorb.items()]
+        if isinstance(absorb, np.ndarray) and absorb.ndim == 2:
+            return list(absorb.T)
+        is_several = isinstance(absorb, list | tuple) and (
+            len(absorb) < 5 or not np.isscalar(absorb[0])
+        )
+        return list(absorb) if is_several else [absorb]
+
+    def given(self) -> dict[str, Any]:
+        """The options that stand for a column, by role."""
+        roles = {"weights": self.weights, "offset": self.offset, "exposure": self.exposure}
+        roles["label_prob"] = None if self.label_rule else self.label_prob
+        roles |= {f"absorb[{at}]": values for at, values in enumerate(self.absorbed)}
+        return {role: values for role, values in roles.items() if values is not None}
+
+
+def over_all_rows(values: Any, name: str, n_rows: int, index: pd.Index | None) -> pd.Series:
+    """One value per row of the input, numbered from 0."""
+    if isinstance(values, str):
+        raise ValueError(
+            f"{name}={values!r} names a column, but there is no table. Pass its values."
+        )
+    column = as_column(values, name)
+    if len(column) != n_rows:
+        raise ValueError(
+            f"{name!r} has {len(column):,} values for {n_rows:,} rows. Give one per row, "
+            "labeled rows first if the unlabeled ones are given apart."
+        )
+    require_same_index(values, name, index)
+    return column.reset_index(drop=True)
+
+
+def require_same_index(values: Any, name: str, index: pd.Index | None) -> None:
+    has_index = isinstance(values, pd.Series | pd.DataFrame) and index is not None
+    if has_index and not values.index.equals(index):
+        raise ValueError(
+            f"the index of {name!r} differs from that of the other inputs, so its rows could be "
+            "matched in two ways. Reindex it, or pass .to_numpy() to match by position."
+        )
+
+
+def _refuse(bad: np.ndarray, name: str, fault: str, way_out: str) -> None:
+    if count := np.count_nonzero(bad):
+        raise ValueError(f"{name!r} is {fault} in {count:,} rows. {way_out}")
+
+
+def checked_weights(values: Any, name: str, kept: np.ndarray) -> np.ndarray:
+    weights = as_floats(values, name)
+    way_out = "Give each row a weight of zero or more, or drop those rows."
+    _refuse(np.isnan(weights) & kept, name, "missing", way_out)
+    _refuse((weights < 0) & kept, name, "negative", way_out)
+    return weights
+
+
+def checked_probabilities(values: Any, name: str, labeled: np.ndarray) -> np.ndarray:
+    """Those of the labeled rows. Unlabeled rows may leave theirs empty."""
+    chances = as_floats(values, name)
+    way_out = "It must be each row's probability of being labeled."
+    _refuse((chances <= 0) | (chances > 1), name, "outside (0, 1]", way_out)
+    _refuse(np.isnan(chances[labeled]), name, "missing, though the row is labeled,", way_out)
+    return chances[labeled]
+
+
+def total_offset(columns: dict[str, Any], labels: dict[str, str]) -> np.ndarray | None:
+    offset = as_floats(columns["offset"], labels["offset"]) if "offset" in columns else None
+    if "exposure" not in columns:
+        return offset
+    exposure = as_floats(columns["exposure"], labels["exposure"])
+    _refuse(exposure <= 0, labels["exposure"], "zero or negative", "Drop those rows.")
+    return np.log(exposure) + (0 if offset is None else offset)
+
+
+def clipped_to_domain(
+    predicted: np.ndarray, domain: tuple[float, float]
+) -> tuple[np.ndarray, np.ndarray | bool]:
+    """Predicted outcomes within the model's range, and which rows were moved."""
+    if np.isinf(domain).all():
+        return predicted, False
+    return np.clip(predicted, *domain), (predicted < domain[0]) | (predicted > domain[1])

@@ -1,0 +1,240 @@
+"""How a formula turns any table of rows into numbers, with gold or with predicted values."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sm_ppi.design.columns import as_floats, complete_rows, kind_of, require_columns
+from sm_ppi.design.factors import Coded, Factor, UnknownLevel
+from sm_ppi.design.formula import split_formula, split_instruments
+from sm_ppi.design.matrix import Layout, LazyMatrix
+from sm_ppi.design.options import Options, checked_weights, clipped_to_domain, total_offset
+from sm_ppi.design.rows import Rows
+from sm_ppi.design.sample import names
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Rows with predicted values, each factor's values, and the rows that needed repair."""
+
+    rows: Rows
+    values: dict[str, np.ndarray]
+    is_missing: np.ndarray
+    n_clipped: int
+
+
+class Plan:
+    """The parsed formula. ``roles`` maps each per-row option to the column that holds it."""
+
+    def __init__(
+        self,
+        formula: str,
+        available: Iterable[Any],
+        predicted: Any,
+        namespace: Mapping[str, Any],
+        options: Options,
+        has_instruments: bool,
+    ) -> None:
+        available = list(available)
+        left, right = split_formula(formula)
+        if not left:
+            raise ValueError(f"the formula {formula!r} has no outcome. Write it as y ~ x.")
+        self.terms, self.instruments = split_instruments(right)
+        if has_instruments and self.instruments is None:
+            raise ValueError(
+                'the formula has no instruments. Write it as "y ~ 1 + w + [x ~ z1 + z2]".'
+            )
+        if self.instruments is not None and not has_instruments:
+            raise ValueError("the formula has instruments in brackets. Fit it with PPIIV.")
+        self.roles = {r: v if isinstance(v, str) else f"<{r}>" for r, v in options.given().items()}
+        self.absorb = [name for role, name in self.roles.items() if role.startswith("absorb")]
+        self.domain, self.label_rule = options.domain, options.label_rule
+        self.outcome = Factor(left[0], available, namespace)
+        self.outcome.is_outcome = True
+        codes = [code for term in self.terms + (self.instruments or []) for code in term]
+        if left[0] in codes:
+            raise ValueError(f"{left[0]!r} is on both sides of the formula. Remove one.")
+        self.factors = {c: Factor(c, available, namespace) for c in dict.fromkeys(codes)}
+        self.everything = {left[0]: self.outcome, **self.factors}
+        if len(left) == 2:
+            predicted = self._prediction_in_formula(left, predicted, available)
+        self.predicted = self._pairs(predicted, available)
+        for factor in self.everything.values():
+            factor.is_gold = any(name in self.predicted for name in factor.columns)
+        used = [name for factor in self.everything.values() for name in factor.columns]
+        used += [name for role, name in self.roles.items() if role not in ("weights", "label_prob")]
+        self.known = [name for name in dict.fromkeys(used) if name not in self.predicted]
+        for role, name in self.roles.items():
+            if name in self.predicted:
+                raise ValueError(f"{name!r} is predicted, so it cannot also serve as {role}.")
+        self.columns = list(
+            dict.fromkeys([*self.predicted, *self.predicted.values(), *used, *self.roles.values()])
+        )
+        self.ranges: dict[str, tuple[float, float]] = {}
+
+    @staticmethod
+    def _prediction_in_formula(left: list[str], predicted: Any, available: list[Any]) -> str:
+        if predicted is not None:
+            raise ValueError(
+                f"'{left[0]} - {left[1]}' names the prediction, and so does predicted=. Give one "
+                f"of them; for a difference, write I({left[0]} - {left[1]})."
+            )
+        prediction = Factor(left[1], available, {})
+        if not prediction.is_column:
+            raise ValueError(f"{left[1]!r} must be the column of predictions, on the raw scale.")
+        return prediction.columns[0]
+
+    def _pairs(self, predicted: Any, available: list[Any]) -> dict[str, str]:
+        if not isinstance(predicted, Mapping) and predicted is not None:
+            require_columns(available, [predicted])
+            if len(self.outcome.columns) > 1:
+                raise ValueError(
+                    f"the outcome uses {names(self.outcome.columns)}. Say which is predicted, "
+                    f"as in predicted={{{self.outcome.columns[0]!r}: {predicted!r}}}."
+                )
+            predicted = {self.outcome.columns[0]: predicted}
+        if not predicted:
+            raise ValueError(
+                'name the predictions: predicted="y_hat", or predicted={"x": "x_hat"} for a regressor.'
+            )
+        require_columns(available, [*predicted, *predicted.values()])
+        in_formula = {name for factor in self.everything.values() for name in factor.columns}
+        for gold, prediction in predicted.items():
+            if gold not in in_formula:
+                raise ValueError(
+                    f"{gold!r} is listed in predicted but is not in the formula. The formula and "
+                    "the keys of predicted name gold columns; the values name their predictions."
+                )
+            if prediction in predicted:
+                raise ValueError(
+                    f"{prediction!r} is given both as a gold column and as a prediction. "
+                    "Name the column that holds the predictions."
+                )
+        return dict(predicted)
+
+    def screen(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        """Flags of the rows to keep, and of the labeled rows among them."""
+        kept = complete_rows(frame, self.known)
+        if not self.known:  # nothing else tells an empty row from a missing prediction
+            kept &= frame.notna().any(axis=1).to_numpy()
+        if name := self.roles.get("weights"):
+            kept &= checked_weights(frame[name], name, kept) > 0
+        return kept, kept & complete_rows(frame, self.predicted)
+
+    def learn_gold(self, labeled: pd.DataFrame) -> dict[str, np.ndarray | Coded]:
+        """Fit the state of the factors that have gold columns, which only these rows hold."""
+        values = {}
+        for code, factor in self.everything.items():
+            if factor.is_gold:
+                factor.learn(labeled)
+                factor.adopt(found := factor.values(labeled))
+                factor.check_rowwise(labeled, factor.require_finite(factor.encode(found)))
+                _refuse_variant_spellings(factor)
+                values[code] = found
+        for name in self.predicted:
+            if kind_of(labeled[name]) in ("integer", "float"):
+                floats = as_floats(labeled[name], name)
+                self.ranges[name] = floats.min(), floats.max()
+        return values
+
+    def lay_out(self, values: Mapping[str, np.ndarray | Coded]) -> None:
+        """Fix the columns, once every factor has its levels."""
+        self.layouts = []
+        for terms in filter(None, [self.terms, self.instruments]):
+            if self.absorb:  # the absorbed effects span the intercept, so factors lose a level
+                terms = terms if () in terms else [(), *terms]
+            layout = Layout.plan(terms, self.factors, values)
+            self.layouts.append(layout.without_intercept() if self.absorb else layout)
+        if not self.layouts:
+            raise ValueError("the model has no coefficients. Add a regressor, or write y ~ 1.")
+        self.products = [product for layout in self.layouts for product in layout.products]
+        self.names = [name for layout in self.layouts for name in layout.names]
+        self.column_is_predicted = np.repeat(
+            np.array(
+                [any(self.factors[c].is_gold for c, _ in p) for p in self.products], dtype=bool
+            ),
+            [layout.width(product) for layout in self.layouts for product in layout.products],
+        )
+
+    def matrix(self, values: Mapping[str, np.ndarray], n_rows: int) -> LazyMatrix:
+        return LazyMatrix(self.products, values, (n_rows, len(self.names)))
+
+    def encode(self, frame: pd.DataFrame, known: Mapping[str, Any] | None = None) -> Encoded:
+        """The kept rows, with predictions in place of gold values. ``known`` saves evaluations."""
+        values, is_missing = {}, np.zeros(len(frame), dtype=bool)
+        is_clipped = is_missing.copy()
+        for code, factor in self.everything.items():
+            if factor.is_gold:
+                values[code] = self._predicted_values(factor, frame, is_clipped)
+                is_missing |= factor.undefined(values[code])
+            else:
+                found = factor.values(frame) if known is None else known[code]
+                values[code] = factor.require_finite(factor.encode(found))
+        endog = values[self.outcome.code]
+        if self.outcome.is_gold:
+            endog, moved = clipped_to_domain(endog, self.domain)
+            is_clipped |= moved
+        columns = {role: frame[name] for role, name in self.roles.items()}
+        weights = as_floats(columns["weights"], "weights") if "weights" in columns else None
+        exog = self.matrix({code: values[code] for code in self.factors}, len(frame))
+        rows = Rows(endog, exog, weights, total_offset(columns, self.roles))
+        return Encoded(rows, values, is_missing, int(np.count_nonzero(is_clipped)))
+
+    def _predicted_values(
+        self, factor: Factor, frame: pd.DataFrame, is_clipped: np.ndarray
+    ) -> np.ndarray:
+        sources = {name: self.predicted.get(name, name) for name in factor.columns}
+        if factor.is_column and factor.levels is None:
+            (source,) = sources.values()
+            return as_floats(frame[source], source)
+        present = complete_rows(frame, sources.values())
+        shape = (len(frame),) if factor.width == 1 else (len(frame), factor.width)
+        encoded = np.full(shape, np.nan) if factor.levels is None else np.full(shape, -1, np.int16)
+        if not present.any():
+            return encoded
+        rows = pd.DataFrame({name: frame[source] for name, source in sources.items()})
+        rows = rows if present.all() else rows[present].reset_index(drop=True)
+        bounded = [name for name in sources if name in self.ranges and not factor.is_cast]
+        for name in bounded:
+            rows[name] = as_floats(rows[name], sources[name])
+        is_outside = np.zeros(len(rows), dtype=bool)
+        for name in bounded:
+            is_outside |= ~rows[name].between(*self.ranges[name]).to_numpy()
+        # A spline is defined only between its knots; other transforms show where they fail.
+        if not factor.has_spline:
+            found = self._encode_predictions(factor, rows)
+            is_outside &= factor.undefined(found)
+        if factor.has_spline or is_outside.any():
+            for name in bounded:
+                rows[name] = rows[name].mask(is_outside, rows[name].clip(*self.ranges[name]))
+            found = self._encode_predictions(factor, rows)
+            is_clipped[present] |= is_outside
+        encoded[present] = found if factor.levels else np.where(np.isinf(found), np.nan, found)
+        return encoded
+
+    def _encode_predictions(self, factor: Factor, rows: pd.DataFrame) -> np.ndarray:
+        sources = names(self.predicted[name] for name in factor.columns if name in self.predicted)
+        try:
+            is_plain = factor.is_column  # its type must not decide whether it is a factor
+            column = rows[factor.columns[0]]
+            return factor.encode(factor.coded(column) if is_plain else factor.values(rows))
+        except UnknownLevel as error:
+            raise ValueError(
+                f"the prediction {sources} has the level {error.args[1]!r}, but the gold "
+                f"{factor.code!r} has only {list(factor.levels or ())[:10]} on the labeled rows. "
+                "Spell the levels alike, or label some rows of that level."
+            ) from None
+
+
+def _refuse_variant_spellings(factor: Factor) -> None:
+    seen: dict[str, Any] = {}
+    for level in factor.levels or ():
+        twin = seen.setdefault(str(level).strip().casefold(), level)
+        if twin is not level:
+            raise ValueError(
+                f"{factor.code!r} has the levels {twin!r} and {level!r}, which differ only in "
+                "case or spaces. Spell them alike, or rename one."
+            )
