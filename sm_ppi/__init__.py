@@ -2,5 +2,6 @@
 
 from sm_ppi import rts as rts
 from sm_ppi.rts import RTSTest as RTSTest
+from sm_ppi.rts.dml import DML as DML
 
 __version__ = "0.1.0"

@@ -17,7 +17,6 @@ class PartiallyLinear:
     outcome: Learner
     treatment: Learner
 
-    title = "partially linear"
     nuisances = ("treatment", "outcome")
 
     def predict(
@@ -42,7 +41,6 @@ class DoublyRobust:
     treatment: Learner
     bounds: tuple[float, float]
 
-    title = "doubly robust (AIPW)"
     nuisances = ("treatment", "outcome_untreated", "outcome_treated")
 
     def predict(

@@ -81,7 +81,9 @@ class SplineRidgeClassifier(SplineRidge):
         features = np.column_stack([np.ones(len(target)), features])
         share = target.mean()
         # A logit coefficient is a linear one over p (1 - p), which is also the noise's variance.
-        penalty = np.concatenate([[0], np.maximum(self.penalty_, LEAST_LOGIT_PENALTY) * share * (1 - share)])
+        penalty = np.concatenate(
+            [[0], np.maximum(self.penalty_, LEAST_LOGIT_PENALTY) * share * (1 - share)]
+        )
         coef = np.zeros(len(penalty))
         coef[0] = special.logit(share)
         damping = min(1.0, 8 * share * (1 - share))  # a full first step overshoots for a rare class

@@ -1,0 +1,140 @@
+"""Formulas and arrays, reduced to the complete rows of an outcome, a treatment and controls."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sm_ppi.design.columns import as_floats, as_frame, is_dask, no_complete_rows
+from sm_ppi.design.complete import complete_design
+from sm_ppi.design.factors import Factor
+from sm_ppi.design.formula import parse_terms, split_formula
+
+
+@dataclass(frozen=True)
+class Variables:
+    """``kept`` has one flag for each row that the user gave."""
+
+    outcome: np.ndarray
+    treatment: np.ndarray
+    controls: np.ndarray
+    outcome_name: str
+    treatment_name: str
+    control_names: list[str]
+    kept: np.ndarray
+    is_pandas: bool
+
+
+def from_arrays(endog: Any, treatment: Any, controls: Any) -> Variables:
+    given = (endog, treatment, controls)
+    indexes = [each.index for each in given if isinstance(each, pd.Series | pd.DataFrame)]
+    names = _name_of(endog, "y"), _name_of(treatment, "d")
+    table = _control_table(controls)
+    control_names = [str(name) for name in table.columns]
+    raw = [endog, treatment, *(column for _, column in table.items())]
+    all_names = [*names, *control_names]
+    columns = [as_floats(values, name) for values, name in zip(raw, all_names, strict=True)]
+
+    lengths = len(columns[0]), len(columns[1]), len(table)
+    if len(set(lengths)) > 1:
+        raise ValueError(
+            f"endog, treatment and controls must have the same rows; their lengths are {lengths}."
+        )
+    if not all(index.equals(indexes[0]) for index in indexes):
+        raise ValueError(
+            "endog, treatment and controls have different indexes, so their rows may not match. "
+            "Take them from one frame."
+        )
+    matrix = np.array(columns).T
+    kept = ~np.isnan(matrix).any(axis=1)
+    if not kept.any():
+        by_name = dict(zip(all_names, columns, strict=True))
+        raise no_complete_rows(pd.DataFrame(by_name), by_name)
+    parts = matrix[kept, 0], matrix[kept, 1], matrix[kept, 2:]
+    return Variables(*parts, *names, control_names, kept, is_pandas=bool(indexes))
+
+
+def _name_of(values: Any, default: str) -> str:
+    if isinstance(values, pd.DataFrame) and values.shape[1]:
+        return str(values.columns[0])
+    name = getattr(values, "name", None)
+    return default if name is None else str(name)
+
+
+def _control_table(controls: Any) -> pd.DataFrame:
+    if isinstance(controls, pd.Series):
+        return controls.to_frame(_name_of(controls, "x1"))
+    if isinstance(controls, Mapping) or hasattr(controls, "columns") or is_dask(controls):
+        return as_frame(controls)
+    if np.ndim(controls) not in (1, 2):
+        raise ValueError(
+            f"controls must be a table with a row for each outcome; got {type(controls)} of shape "
+            f"{np.shape(controls)}. To name columns of a frame, use DML.from_formula."
+        )
+    return pd.DataFrame(np.asarray(controls)).rename(columns=lambda number: f"x{number + 1}")
+
+
+def from_formula(
+    formula: str, data: Any, controls: str | Sequence[str], namespace: Mapping[str, Any]
+) -> Variables:
+    frame = as_frame(data)
+    if not isinstance(controls, str):
+        controls = _quoted_sum(controls)
+    left, right = split_formula(formula)
+    treatment_terms = [term for term in parse_terms(right) if term]
+    if not left or len(treatment_terms) != 1:
+        raise ValueError(
+            f"the formula must name one outcome and one treatment, as in 'y ~ d'; got {formula!r}. "
+            "Put the other variables in controls=."
+        )
+    controls = controls.strip().removeprefix("~") or "1"
+
+    def columns_in(codes: Iterable[str]) -> list[str]:
+        return [name for code in codes for name in Factor(code, frame.columns, namespace).columns]
+
+    outcome_columns, treatment_columns = columns_in(left), columns_in(treatment_terms[0])
+    control_columns = columns_in(code for term in parse_terms(controls) for code in term)
+    # A part may be shared: I(after - before) is rightly adjusted for before.
+    for role, columns in (("outcome", outcome_columns), ("treatment", treatment_columns)):
+        if set(columns) <= set(control_columns):
+            raise ValueError(
+                f"the controls use {columns[0]!r}, which is the {role}. Drop it from the controls."
+            )
+    main_columns = outcome_columns + treatment_columns
+    main = complete_design(formula, frame, namespace, control_columns, intercept=False)
+    rest = complete_design(controls, frame, namespace, main_columns, intercept=False)
+    _require_one_column(main.exog_names, ":".join(treatment_terms[0]))
+    assert main.endog is not None
+    return Variables(
+        outcome=np.array(main.endog, float),
+        treatment=np.array(main.exog[:, 0]),
+        controls=rest.exog,
+        outcome_name=left[0],
+        treatment_name=main.exog_names[0],
+        control_names=rest.exog_names,
+        kept=main.kept,
+        is_pandas=True,
+    )
+
+
+def _quoted_sum(names: Any) -> str:
+    if not np.iterable(names) or not all(isinstance(name, str) for name in names):
+        raise ValueError(
+            f"controls must be text such as 'x1 + x2', or a list of names; got {type(names)}."
+        )
+    return " + ".join(name if name.isidentifier() else f"Q({name!r})" for name in names)
+
+
+def _require_one_column(names: list[str], term: str) -> None:
+    if not names:
+        raise ValueError(
+            f"the treatment {term!r} is constant, so no effect can be estimated. "
+            "Use rows in which it varies."
+        )
+    if len(names) > 1:
+        raise ValueError(
+            f"the treatment must be one number or binary, but {term!r} makes {len(names)} columns. "
+            "Keep two of its levels at a time."
+        )
