@@ -80,8 +80,7 @@ def from_formula(
     formula: str, data: Any, controls: str | Sequence[str], namespace: Mapping[str, Any]
 ) -> Variables:
     frame = as_frame(data)
-    if not isinstance(controls, str):
-        controls = _quoted_sum(controls)
+    controls = _as_terms(controls)
     left, right = split_formula(formula)
     treatment_terms = [term for term in parse_terms(right) if term]
     if not left or len(treatment_terms) != 1:
@@ -89,7 +88,6 @@ def from_formula(
             f"the formula must name one outcome and one treatment, as in 'y ~ d'; got {formula!r}. "
             "Put the other variables in controls=."
         )
-    controls = controls.strip().removeprefix("~") or "1"
 
     def columns_in(codes: Iterable[str]) -> list[str]:
         return [name for code in codes for name in Factor(code, frame.columns, namespace).columns]
@@ -119,12 +117,20 @@ def from_formula(
     )
 
 
-def _quoted_sum(names: Any) -> str:
-    if not np.iterable(names) or not all(isinstance(name, str) for name in names):
+def _as_terms(controls: Any) -> str:
+    if isinstance(controls, str):
+        text = controls.strip().removeprefix("~")
+        controls = [name.strip() for name in text.split("+")] if text else []
+        if not all(name.isidentifier() for name in controls):
+            return text
+    if not np.iterable(controls) or not all(isinstance(name, str) for name in controls):
         raise ValueError(
-            f"controls must be text such as 'x1 + x2', or a list of names; got {type(names)}."
+            f"controls must be text such as 'x1 + x2', or a list of names; got {type(controls)}."
         )
-    return " + ".join(name if name.isidentifier() else f"Q({name!r})" for name in names)
+    terms = [name if name.isidentifier() else f"Q({name!r})" for name in controls]
+    # patsy recurses once for each +, so a sum of hundreds of terms needs parentheses.
+    sums = (" + ".join(terms[at : at + 100]) for at in range(0, len(terms), 100))
+    return " + ".join(["1", *(f"({each})" for each in sums)])
 
 
 def _require_one_column(names: list[str], term: str) -> None:

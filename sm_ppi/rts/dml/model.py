@@ -160,7 +160,7 @@ class DML(NamedModel):
 
     def _without(self, *names: str) -> "DML":
         bare = copy.copy(self)
-        vars(bare).update(dict.fromkeys(names))
+        bare.__dict__.update(dict.fromkeys(names))
         return bare
 
 

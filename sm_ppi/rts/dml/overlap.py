@@ -2,15 +2,17 @@
 
 import numpy as np
 
-from sm_ppi.rts.dml.scores import DoublyRobust, Score, propensity_bounds
+from sm_ppi.rts.dml.scores import PROPENSITY_MARGIN, DoublyRobust, Score
 
 LEAST_UNEXPLAINED_SHARE = 1e-4
-# An average effect needs both arms everywhere; a constant effect needs them only somewhere.
-REFUSED_SHARE_IN_ONE_ARM = 0.25
-REFUSED_SHARE_IN_EITHER_ARM = 0.95
-WARNED_SHARE = 0.1
-# A stretch of rows lacks an arm only if chance would have put this many of that arm there.
-LEAST_EXPECTED_ROWS = 10
+# A constant effect needs both arms somewhere: in this many rows for each row of the smaller arm.
+LEAST_MIXED_ROWS = 0.3
+# An average effect needs both arms everywhere. These are shares of rows that lack one.
+REFUSED_SHARE, WARNED_SHARE = 0.25, 0.1
+# A stretch of rows lacks an arm if it holds under this share of what chance would have put there,
+LACKING_RATE = 0.05
+# and that proves something only if chance would have put this many.
+CONVINCING_COUNT = 25
 
 
 def check_overlap(score: Score, treatment: np.ndarray, predicted: np.ndarray, name: str) -> None:
@@ -22,13 +24,19 @@ def check_overlap(score: Score, treatment: np.ndarray, predicted: np.ndarray, na
         )
     if len(np.unique(treatment)) > 2:
         return
-    shares = one_arm_shares(treatment == treatment.max(), predicted)
-    lacks_an_arm = isinstance(score, DoublyRobust) and max(shares) >= REFUSED_SHARE_IN_ONE_ARM
-    if lacks_an_arm or sum(shares) >= REFUSED_SHARE_IN_EITHER_ARM:
+    treated = treatment == treatment.max()
+    mixed_share = 1 - sum(_one_arm_shares(treated, predicted, least_expected=0))
+    if mixed_share < LEAST_MIXED_ROWS * min(treated.mean(), 1 - treated.mean()):
         raise ValueError(
-            f"no overlap: the controls single out {min(sum(shares), 1):.0%} of the rows, among "
-            f"which {name!r} all but never varies. Keep the rows that could have got either "
-            "treatment, or drop the controls that determine it."
+            f"no overlap: the controls separate the two values of {name!r}, so its effect cannot "
+            "be told from theirs. Drop the controls that determine it."
+        )
+    share = max(_one_arm_shares(treated, predicted, CONVINCING_COUNT))
+    if isinstance(score, DoublyRobust) and share >= REFUSED_SHARE:
+        raise ValueError(
+            f"no overlap: the controls single out {share:.0%} of the rows, among which {name!r} "
+            "all but never varies, so the data says nothing of their effect. Keep the rows that "
+            "could have got either treatment, or use score='partial'."
         )
 
 
@@ -36,7 +44,8 @@ def overlap_warning(
     score: DoublyRobust, treatment: np.ndarray, propensity: np.ndarray, name: str
 ) -> str | None:
     """What to tell the user when overlap is poor, but not so poor as to be refused."""
-    share = max(clipped_share(score, propensity), *one_arm_shares(treatment == 1, propensity))
+    shares = _one_arm_shares(treatment == 1, propensity, CONVINCING_COUNT)
+    share = max(clipped_share(score, propensity), *shares)
     if share < WARNED_SHARE:
         return None
     return (
@@ -50,21 +59,19 @@ def clipped_share(score: DoublyRobust, propensity: np.ndarray) -> float:
     return float(np.mean(np.clip(propensity, *score.bounds) != propensity))
 
 
-def one_arm_shares(treated: np.ndarray, propensity: np.ndarray) -> tuple[float, float]:
-    """The shares of rows, from each end of the propensity's range, that hold next to one arm.
+def _one_arm_shares(
+    treated: np.ndarray, propensity: np.ndarray, least_expected: int
+) -> list[float]:
+    """The shares of rows, from each end of the propensity's range, that lack the other arm.
 
     This counts the treatments that the rows got, so a learner that is merely overconfident, or
     one that never predicts near 0 or 1, does not mislead it.
     """
-    lowest, highest = propensity_bounds(treated)
-    return (
-        _share_lacking(treated, propensity, lowest),
-        _share_lacking(~treated, -propensity, 1 - highest),
-    )
-
-
-def _share_lacking(arm: np.ndarray, propensity: np.ndarray, least_rate: float) -> float:
-    _, level, counts = np.unique(propensity, return_inverse=True, return_counts=True)
-    rows, in_arm = counts.cumsum(), np.bincount(level, arm).cumsum()
-    lacking = (in_arm <= least_rate * rows) & (rows * arm.mean() >= LEAST_EXPECTED_ROWS)
-    return rows[lacking].max(initial=0) / len(arm)
+    shares = []
+    for arm, ranking in ((treated, propensity), (~treated, -propensity)):
+        _, level, counts = np.unique(ranking, return_inverse=True, return_counts=True)
+        rows, found = counts.cumsum(), np.bincount(level, arm).cumsum()
+        expected = rows * arm.mean()
+        lacking = found <= np.minimum(PROPENSITY_MARGIN * rows, LACKING_RATE * expected)
+        shares.append(rows[lacking & (expected >= least_expected)].max(initial=0) / len(arm))
+    return shares

@@ -121,7 +121,7 @@ class DMLResults(CoefficientResults):
     def _without_data(self) -> "DMLResults":
         bare = copy.copy(self)
         bare.model = bare.model._without("endog", "treatment", "exog", "controls", "kept")
-        vars(bare).update(folds=None, predictions=None)
+        bare.__dict__.update(folds=None, predictions=None)
         return bare
 
 

@@ -70,4 +70,4 @@ Score = PartiallyLinear | DoublyRobust
 def propensity_bounds(treated: np.ndarray) -> tuple[float, float]:
     """0.01 and 0.99, widened for a rare arm, whose true propensities they would cut off."""
     share = float(treated.mean())
-    return min(PROPENSITY_MARGIN, share / 4), 1 - min(PROPENSITY_MARGIN, (1 - share) / 4)
+    return min(PROPENSITY_MARGIN, share / 10), 1 - min(PROPENSITY_MARGIN, (1 - share) / 10)

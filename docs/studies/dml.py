@@ -1,0 +1,116 @@
+"""Coverage of DML's intervals, plain and calibrated: ``python -m docs.studies.dml``."""
+
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from scipy.spatial import cKDTree
+
+from docs.studies.common import Study
+from sm_ppi import DML
+from sm_ppi.datasets import binary_treatment, curved_confounding, linear_confounding
+
+N_RUNS = 1000
+EFFECT = 1.0
+
+
+class NearestNeighbors:
+    """The mean of five neighbors, without the input checks that scikit-learn pays for each fit."""
+
+    def fit(self, controls, target):
+        self.controls, self.target = controls, target
+
+    def predict(self, controls):
+        rows = neighbors(self.controls.tobytes(), controls.tobytes(), controls.shape[1])
+        return self.target[rows].mean(axis=1)
+
+
+@lru_cache(maxsize=1)  # the outcome's learner asks what the treatment's has just asked
+def neighbors(train, test, n_columns):
+    train, test = (np.frombuffer(rows).reshape(-1, n_columns) for rows in (train, test))
+    return cKDTree(train, balanced_tree=False, compact_nodes=False).query(test, 5)[1]
+
+
+class LeastSquares:
+    def fit(self, controls, target):
+        self.center, self.level = controls.mean(axis=0), target.mean()
+        centered = controls - self.center
+        self.slopes = np.linalg.solve(centered.T @ centered, target @ centered)
+
+    def predict(self, controls):
+        return self.level + (controls - self.center) @ self.slopes
+
+
+@dataclass(frozen=True)
+class Cell:
+    name: str
+    design: object = curved_confounding
+    nobs: int = 500
+    n_folds: int = 5
+    n_repeats: int = 1
+    model: dict = field(default_factory=lambda: {"learner": NearestNeighbors()})
+
+    def run(self, rng):
+        data = self.design(self.nobs, effect=EFFECT, rng=rng)
+        model = DML(data["y"], data["d"], data.filter(like="x"), **self.model)
+        fit = model.fit(n_folds=self.n_folds, n_repeats=self.n_repeats, rng=rng, progress=False)
+        error = fit.params["d"] - EFFECT
+        return error, fit.bse_uncorrected["d"], fit.bse["d"], fit.fold_correlation
+
+    def row(self, study):
+        label = f"{self.name}, n={self.nobs}, K={self.n_folds}, R={self.n_repeats}"
+        runs = study.repeat(label, self.run, N_RUNS, quick_runs=1)
+        error, plain, calibrated, correlation = np.transpose(runs)
+        critical = stats.norm.ppf(0.975)
+        return {
+            "Case": self.name,
+            "n": self.nobs,
+            "Folds": self.n_folds,
+            "Repeats": self.n_repeats,
+            "rho (K - 1)": correlation.mean() * (self.n_folds - 1),
+            "Calibrated": np.mean(abs(error) <= critical * calibrated),
+            "Plain": np.mean(abs(error) <= critical * plain),
+            "Width ratio": calibrated.mean() / plain.mean(),
+        }
+
+
+PREDICTABLE = partial(curved_confounding, treatment_signal=3, treatment_noise=0.25)
+LINEAR = {"design": linear_confounding, "model": {"learner": LeastSquares()}}
+TABLES = {
+    "slides": [
+        Cell("Curved", nobs=nobs, n_folds=n_folds)
+        for nobs in (500, 1000, 2000)
+        for n_folds in (2, 5)
+    ],
+    "hard": [
+        Cell("Predictable treatment", PREDICTABLE),
+        Cell("Linear, 20 controls", **LINEAR),
+        Cell("Linear, 20 controls", n_folds=2, **LINEAR),
+        Cell("Strong outcome signal", partial(curved_confounding, outcome_signal=5), n_folds=2),
+    ],
+    "repeats": [Cell("Curved", n_folds=n_folds, n_repeats=30) for n_folds in (2, 5)],
+    "defaults": [
+        Cell("Curved", n_repeats=30, model={}),
+        Cell("Binary, aipw", binary_treatment, n_folds=2, model={"score": "aipw"}),
+    ],
+}
+
+
+def slides_layout(rows):
+    """One column for each size and number of folds, as in the slides' Table 1."""
+    columns = [f"n = {row['n']}, K = {row['Folds']}" for row in rows]
+    table = pd.DataFrame(rows, index=columns).loc[:, "rho (K - 1)":]
+    return table.T.reset_index(names="")
+
+
+def main(argv=None):
+    study = Study("dml", argv, parts=tuple(TABLES))
+    for name in study.parts:
+        rows = [cell.row(study) for cell in TABLES[name]]
+        study.table(name, slides_layout(rows) if name == "slides" else pd.DataFrame(rows))
+
+
+if __name__ == "__main__":
+    main()
