@@ -5,3 +5,6 @@ from sm_ppi.rts import RTSTest as RTSTest
 from sm_ppi.rts.dml import DML as DML
 
 __version__ = "0.1.0"
+from sm_ppi.ppi.ols import PPIOLS
+from sm_ppi import datasets as datasets
+from sm_ppi.wang.model import WangOLS as WangOLS

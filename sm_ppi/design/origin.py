@@ -37,10 +37,8 @@ class Origin:
 
     def clustered(self, sample: "Sample", groups: Any) -> "Sample":
         name = groups if isinstance(groups, str) else "groups"
-        if (
-            (np.ndim(groups) == 2
-            and np.shape(groups)[1] > 1)
-            or (isinstance(groups, list | tuple) and len(groups) < 3)
+        if (np.ndim(groups) == 2 and np.shape(groups)[1] > 1) or (
+            isinstance(groups, list | tuple) and len(groups) < 3
         ):
             raise ValueError("groups must be one column; multi-way clustering is not supported.")
         return self.coded(sample, *self.codes(groups, name), name)

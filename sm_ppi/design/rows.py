@@ -117,3 +117,8 @@ class Joined:
 
     def total(self, add_up: Callable[[Iterable[Rows]], Sums]) -> Sums:
         return merge(self.first.total(add_up), self.second.total(add_up))
+
+
+def both(held: Rows | None, streamed: Source | None) -> Source:
+    sources = [source for source in (held, streamed) if source is not None]
+    return sources[0] if len(sources) == 1 else Joined(*sources)

@@ -1,0 +1,196 @@
+"""The estimators: ``theta = beta + M (gamma_all - gamma_labeled)``, and the two baselines."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from sm_ppi.design.mistakes import Mistake
+from sm_ppi.design.rows import Rows, Source, both, sum_blocks
+from sm_ppi.design.sample import Sample
+from sm_ppi.ppi.equations.base import LeastSquares, Linearization
+from sm_ppi.ppi.linalg import inverse_root, psd_root, row_norms, span
+from sm_ppi.ppi.parts import Parts
+from sm_ppi.ppi.sides import Side, fit_side, normal_equations
+from sm_ppi.ppi.tuning import Tuning, fixed, tune
+
+# From here up, the unlabeled rows' changes are taken at gamma_labeled, which saves a pass and
+# moves the covariance by about (coefficients / unlabeled rows).
+ONE_PASS_ROWS = 200_000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Coefficients whose covariance, before ``jacobian`` is applied to both sides, is ``cov``."""
+
+    params: np.ndarray
+    jacobian: np.ndarray
+    cov: np.ndarray
+    blind: np.ndarray
+    changes: np.ndarray | float
+    streamed_changes: Callable[[Rows], np.ndarray] | None = field(default=None, repr=False)
+    labeled_cov: np.ndarray | None = None
+    phantom: np.ndarray | float = 0.0
+    shrinkage: float = np.nan
+
+    @property
+    def root(self) -> np.ndarray:
+        return self.jacobian @ psd_root(self.cov)
+
+    def variances(self, cov: np.ndarray) -> np.ndarray:
+        return row_norms(self.jacobian @ psd_root(cov))
+
+
+def gold_fit(equation: LeastSquares, parts: Parts) -> Linearization:
+    """The fit to the gold values, in a basis where its Hessian is the identity."""
+    fit = equation.solve(parts.gold, parts.gold, parts.about, "labeled")
+    return fit.rotated(inverse_root(normal_equations(parts.gold, fit)[0])[0])
+
+
+def labeled_only(equation: LeastSquares, parts: Parts, cov_type: str) -> Estimate:
+    fit = gold_fit(equation, parts)
+    estimate = _alone(equation, fit, parts, parts.gold, None, cov_type)
+    return replace(estimate, labeled_cov=estimate.cov)
+
+
+def naive(equation: LeastSquares, parts: Parts, cov_type: str) -> Estimate:
+    held, unlabeled = parts.reference, parts.unlabeled
+    fit = equation.solve(both(held, unlabeled), parts.gold, parts.about, "predicted")
+    return _alone(equation, fit, parts, held, unlabeled, cov_type)
+
+
+def _alone(
+    equation: LeastSquares,
+    fit: Linearization,
+    parts: Parts,
+    held: Rows | None,
+    streamed: Source | None,
+    cov_type: str,
+) -> Estimate:
+    side = fit_side(fit, held, streamed, n_groups=parts.n_groups, jackknife=cov_type != "HC0")
+    _require_determined(side, fit, parts)
+    source = both(held, streamed)
+    params, jacobian = equation.conclude(fit, source, side.step)
+    if cov_type != "nonrobust":
+        return Estimate(params, jacobian, side.cov, side.blind, side.changes, side.streamed_changes)
+    at_solution = replace(fit, params=params)
+    count, squares = sum_blocks(source, lambda b: (len(b), b.masses @ at_solution.score(b)[0] ** 2))
+    cov = np.linalg.inv(normal_equations(source, fit)[0]) * squares / (count - len(params))
+    return Estimate(params, jacobian, cov, side.blind[:, :0], side.changes, side.streamed_changes)
+
+
+def debiased(
+    equation: LeastSquares, parts: Parts, sample: Sample, lam: float | None, cov_type: str
+) -> Estimate:
+    """The tuned estimator if ``lam`` is None, and otherwise the paper's, with ``M = lam I``."""
+    fit = gold_fit(equation, parts)
+    linearize = equation.predicted_side(fit, parts.gold, parts.proxy, parts.everyone, parts.about)
+    held = parts.held if lam is None else parts.reference
+    on_labeled, on_all = linearize(parts.proxy), linearize(both(held, parts.unlabeled))
+    is_large = lam is None and parts.about.n_unlabeled >= ONE_PASS_ROWS and not parts.n_groups
+
+    def three_sides(jackknife: bool) -> tuple[Side, Side, Side]:
+        options = {"n_groups": parts.n_groups, "jackknife": jackknife}
+        labeled = fit_side(on_labeled, parts.proxy, None, **options)
+        near = labeled.step * (on_all is on_labeled) if is_large else None
+        everyone = fit_side(
+            on_all, held, parts.unlabeled, exact=lam is not None, near=near, **options
+        )
+        return fit_side(fit, parts.gold, None, **options), labeled, everyone
+
+    gold, labeled, everyone = three_sides(jackknife=lam is None or cov_type != "HC0")
+    gap = everyone.step - labeled.step
+    if on_all is not on_labeled:
+        gap = gap + np.linalg.solve(fit.basis, on_all.params - on_labeled.params)
+    width = len(gap)
+    if lam is None:
+        # The correction says nothing in a direction that the labeled predictions do not test.
+        untested = span(labeled.undetermined, labeled.blind, everyone.blind)
+        usable = np.eye(width) - untested @ untested.T
+        usable *= not _fits_exactly(on_labeled, parts.proxy, labeled)
+        difference = (everyone.changes - labeled.changes) @ usable
+        tuning = tune(gold.changes, difference, usable @ everyone.rest @ usable, parts.n_units)
+        tuning, blind = replace(tuning, matrix=tuning.matrix @ usable), gold.blind
+        if cov_type == "HC0":
+            gold, labeled, everyone = three_sides(jackknife=False)
+            plain = fixed(tuning.matrix, gold.changes, everyone.changes - labeled.changes)
+            tuning = replace(plain, shrinkage=tuning.shrinkage)
+    else:
+        _require_determined(labeled, on_labeled, parts)
+        _require_determined(everyone, on_all, parts)
+        tuning = fixed(lam * np.eye(width), gold.changes, everyone.changes - labeled.changes)
+        blind = np.hstack([gold.blind, labeled.blind, everyone.blind]) if lam else gold.blind
+    params, jacobian = equation.conclude(fit, parts.gold, gold.step + tuning.matrix @ gap)
+    phantom = None if cov_type == "HC0" else phantom_mistake(fit, gold.step, parts.gold, sample)
+    return assembled(params, jacobian, tuning, gold, everyone, blind, phantom)
+
+
+def assembled(
+    params: np.ndarray,
+    jacobian: np.ndarray,
+    tuning: Tuning,
+    gold: Side,
+    everyone: Side,
+    blind: np.ndarray,
+    phantom: np.ndarray | None,
+) -> Estimate:
+    matrix, streamed = tuning.matrix, everyone.streamed_changes
+    cov = tuning.changes.T @ tuning.changes + matrix @ everyone.rest @ matrix.T
+    extra: np.ndarray | float = 0.0
+    if phantom is not None:
+        # Only the variance that the predictions claim to remove is at risk from a mistake.
+        root, _ = inverse_root(gold.cov)
+        extra = phantom * max(1 - np.trace(root.T @ cov @ root) / max(root.shape[1], 1), 0)
+    return Estimate(
+        params,
+        jacobian,
+        cov + extra,
+        blind,
+        tuning.changes,
+        None if streamed is None else lambda block: streamed(block) @ matrix.T,
+        gold.cov,
+        extra,
+        tuning.shrinkage,
+    )
+
+
+def phantom_mistake(
+    fit: Linearization, step: np.ndarray, gold: Rows, sample: Sample
+) -> np.ndarray | None:
+    """The expected outer product of the score's change if one labeled row were mispredicted.
+
+    An accurate classifier may make no mistake on the labeled rows, though it makes some elsewhere.
+    """
+    if not sample.mistakes:
+        return None
+    fit = replace(fit, params=fit.params + fit.basis @ step)
+    actual = fit.row_scores(gold)
+
+    def outer_product(mistake: Mistake) -> np.ndarray:
+        # Added as differences, since ``gold`` may have been demeaned.
+        exog = (
+            gold.exog if mistake.exog is None else gold.exog + (mistake.exog[:] - sample.gold.exog)
+        )
+        other = replace(gold, endog=gold.endog + (mistake.endog - sample.gold.endog), exog=exog)
+        change = np.nan_to_num(fit.row_scores(other) - actual, posinf=0, neginf=0)
+        change *= gold.masses[:, None]
+        return mistake.share * change.T @ change / len(gold)
+
+    return np.sum([outer_product(mistake) for mistake in sample.mistakes], axis=0)
+
+
+def _fits_exactly(fit: Linearization, proxy: Rows, side: Side) -> bool:
+    """Constant predictions leave residuals that are rounding error, which must not be tuned on."""
+    squares = proxy.masses @ fit.score(proxy)[0] ** 2
+    return bool(np.trace(side.cov) <= 1e-25 * squares)
+
+
+def _require_determined(side: Side, fit: Linearization, parts: Parts) -> None:
+    if side.undetermined.size:
+        sizes = np.abs(fit.basis @ side.undetermined[:, 0])
+        column = parts.about.columns[np.argmax(sizes / np.linalg.norm(fit.basis, axis=1))]
+        raise ValueError(
+            f"this method fits the predicted values of the labeled and of the unlabeled rows "
+            f"separately, and on one of them {column!r} is constant or collinear with other "
+            "terms. Use method='tuned', which does not need that."
+        )

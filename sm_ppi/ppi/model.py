@@ -1,0 +1,78 @@
+"""What the prediction-powered models share: from a sample and settings to results."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from sm_ppi.design.model import SampleModel
+from sm_ppi.design.randomness import require_even_missingness, require_random_labels
+from sm_ppi.design.sample import Sample, whitening
+from sm_ppi.ppi.absorb import absorbed_parts
+from sm_ppi.ppi.debias import Estimate, debiased, labeled_only, naive
+from sm_ppi.ppi.equations.base import LeastSquares
+from sm_ppi.ppi.labeling import estimated_probabilities
+from sm_ppi.ppi.parts import Parts, parts_of, require_clusters
+from sm_ppi.ppi.results import PPIResults
+from sm_ppi.ppi.settings import Settings, checked_settings
+from sm_ppi.reporting.coefficients import CoefficientWrapper
+
+
+class PPIModel(SampleModel):
+    _results_class: ClassVar[type[PPIResults]] = PPIResults
+
+    def _adopt(self, sample: Sample) -> None:
+        super()._adopt(sample)
+        if not sample.absorbed:  # refuse collinear terms now rather than when fitting
+            whitening(self.exog, sample.gold.weights, sample.about.regressors)
+        if sample.about.label_prob == "estimate" and sample.label_prob is None:
+            self._sample = replace(sample, label_prob=estimated_probabilities(sample))
+
+    def _fit(
+        self,
+        equation: LeastSquares,
+        method: str,
+        lam: float | None,
+        cov_type: str | None,
+        cov_kwds: Mapping[str, Any] | None,
+        use_t: bool | None,
+    ) -> Any:
+        settings, groups = checked_settings(self.about, method, lam, cov_type, cov_kwds, use_t)
+        sample = self.sample
+        if groups is not None:
+            sample = sample.origin.clustered(sample, groups)
+        elif settings.clusters:
+            sample = sample.origin.coded(sample, *sample.absorbed[0], settings.clusters)
+        return CoefficientWrapper(self._results(equation, sample, settings))
+
+    def _results(self, equation: LeastSquares, sample: Sample, settings: Settings) -> PPIResults:
+        parts = self._parts(sample, settings)
+        estimate = self._estimate(equation, parts, sample, settings)
+        return self._results_class(self, equation, sample, settings, parts, estimate)
+
+    def _parts(self, sample: Sample, settings: Settings) -> Parts:
+        about = sample.about
+        parts = parts_of(sample, sample.label_prob)
+        if sample.absorbed:
+            parts = absorbed_parts(parts, sample, settings.method)
+        require_clusters(parts, settings.clusters or "")
+        if settings.method in ("tuned", "ppi"):
+            require_even_missingness(sample, sample.label_prob)
+            if about.label_prob is None:
+                require_random_labels(sample)
+        n_fitted = about.n_unlabeled + parts.is_selected * about.n_labeled
+        is_short = n_fitted < about.n_regressors + 2
+        if is_short and (settings.method == "naive" or (settings.method == "ppi" and n_fitted)):
+            raise ValueError(
+                f"method={settings.method!r} fits the unlabeled rows, and there are only "
+                f"{about.n_unlabeled}. Use method='tuned'."
+            )
+        return parts
+
+    def _estimate(
+        self, equation: LeastSquares, parts: Parts, sample: Sample, settings: Settings
+    ) -> Estimate:
+        if settings.method == "naive":
+            return naive(equation, parts, settings.cov_type)
+        if settings.method == "labeled" or not sample.about.n_unlabeled:
+            return labeled_only(equation, parts, settings.cov_type)
+        return debiased(equation, parts, sample, settings.lam, settings.cov_type)
