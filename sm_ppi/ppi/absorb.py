@@ -161,6 +161,10 @@ def _quasi_demeaned(
     between = max(total - noise, 0)
     kappa = np.minimum(labels * between / (noise + labels * between), 1 - 1e-6)
     kept = 1 - kappa * (sizes - labels) / (labels * np.maximum(sizes - 1, 1))
+    # How many labels a group gets is luck, so the factor need only be undone on average among
+    # groups of about one size. That lets groups with several labels count for more.
+    bands = (np.log(sizes) / np.log(1.25)).astype(np.intp)
+    kept = group_means(kept[:, None], bands, ones)[:, 0]
     removed = (1 - np.sqrt(1 - kappa))[:, None] * group_means(columns, codes, ones)
     return columns - removed, weights / kept
 

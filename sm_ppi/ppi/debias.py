@@ -70,7 +70,7 @@ def _alone(
     side = fit_side(fit, held, streamed, n_groups=parts.n_groups, jackknife=cov_type != "HC0")
     _require_determined(side, fit, parts)
     source = both(held, streamed)
-    params, jacobian = equation.conclude(fit, source, side.step)
+    params, jacobian = equation.conclude(fit, source, side.step, None)
     if cov_type != "nonrobust":
         return Estimate(params, jacobian, side.cov, side.blind, side.changes, side.streamed_changes)
     at_solution = replace(fit, params=params)
@@ -120,7 +120,7 @@ def debiased(
         _require_determined(everyone, on_all, parts)
         tuning = fixed(lam * np.eye(width), gold.changes, everyone.changes - labeled.changes)
         blind = np.hstack([gold.blind, labeled.blind, everyone.blind]) if lam else gold.blind
-    params, jacobian = equation.conclude(fit, parts.gold, gold.step + tuning.matrix @ gap)
+    params, jacobian = equation.conclude(fit, parts.gold, gold.step, tuning.matrix @ gap)
     phantom = None if cov_type == "HC0" else phantom_mistake(fit, gold.step, parts.gold, sample)
     return assembled(params, jacobian, tuning, gold, everyone, blind, phantom)
 

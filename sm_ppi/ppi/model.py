@@ -19,6 +19,7 @@ from sm_ppi.reporting.coefficients import CoefficientWrapper
 
 class PPIModel(SampleModel):
     _results_class: ClassVar[type[PPIResults]] = PPIResults
+    equation = LeastSquares()
 
     def _adopt(self, sample: Sample) -> None:
         super()._adopt(sample)
@@ -26,6 +27,34 @@ class PPIModel(SampleModel):
             whitening(self.exog, sample.gold.weights, sample.about.regressors)
         if sample.about.label_prob == "estimate" and sample.label_prob is None:
             self._sample = replace(sample, label_prob=estimated_probabilities(sample))
+
+    def fit(
+        self,
+        method: str = "tuned",
+        *,
+        lam: float | None = None,
+        cov_type: str | None = None,
+        cov_kwds: Mapping[str, Any] | None = None,
+        use_t: bool | None = None,
+    ) -> Any:
+        """Estimate the coefficients.
+
+        Parameters
+        ----------
+        method
+            ``"tuned"`` weighs the predictions as their quality allows. ``"ppi"`` is the original
+            estimator. ``"labeled"`` ignores the predictions. ``"naive"`` treats them as data.
+        lam
+            The weight of the predictions in ``"ppi"``; 1 by default.
+        cov_type
+            ``"HC3"`` (the default, except that ``absorb`` clusters on its first factor),
+            ``"HC0"``, ``"cluster"``, or ``"nonrobust"`` for the two baselines.
+        cov_kwds
+            ``{"groups": ids}``: a column's name, or an array over all rows.
+        use_t
+            Whether to use the t distribution; by default, unless ``cov_type="HC0"``.
+        """
+        return self._fit(self.equation, method, lam, cov_type, cov_kwds, use_t)
 
     def _fit(
         self,

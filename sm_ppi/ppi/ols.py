@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from sm_ppi.design.options import Options
-from sm_ppi.ppi.equations.base import LeastSquares
 from sm_ppi.ppi.model import PPIModel
 
 
@@ -80,34 +79,3 @@ class PPIOLS(PPIModel):
         """
         options = Options(weights, label_prob, absorb)
         return cls._blank()._read_formula(formula, data, predicted, unlabeled, options)
-
-    def fit(
-        self,
-        method: str = "tuned",
-        *,
-        lam: float | None = None,
-        cov_type: str | None = None,
-        cov_kwds: Mapping[str, Any] | None = None,
-        use_t: bool | None = None,
-    ) -> Any:
-        """Estimate the coefficients.
-
-        Parameters
-        ----------
-        method
-            ``"tuned"`` weighs the predictions as their quality allows. ``"ppi"`` is the original
-            estimator. ``"labeled"`` ignores the predictions. ``"naive"`` treats them as data.
-        lam
-            The weight of the predictions in ``"ppi"``; 1 by default.
-        cov_type
-            ``"HC3"`` (the default, except that ``absorb`` clusters on its first factor),
-            ``"HC0"``, ``"cluster"``, or ``"nonrobust"`` for the two baselines.
-        cov_kwds
-            ``{"groups": ids}``: a column's name, or an array over all rows.
-        use_t
-            Whether to use the t distribution; by default, unless ``cov_type="HC0"``.
-        """
-        return self._fit(self._equation(), method, lam, cov_type, cov_kwds, use_t)
-
-    def _equation(self) -> LeastSquares:
-        return LeastSquares()

@@ -58,7 +58,9 @@ class LeastSquares:
         return lambda source: at_zero
 
     def conclude(
-        self, fit: Linearization, gold: Source, shift: np.ndarray
+        self, fit: Linearization, gold: Source, step: np.ndarray, correction: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The coefficients after a step, and their derivative with respect to it."""
-        return fit.params + fit.basis @ shift, fit.basis
+        """The coefficients after the fit's own step and a correction, and their derivative."""
+        return fit.params + fit.basis @ (
+            step if correction is None else step + correction
+        ), fit.basis
