@@ -23,6 +23,7 @@ REFERENCES: tuple[Callable[[np.random.Generator, Shape], np.ndarray], ...] = (
 )
 UNIFORM = len(REFERENCES) - 1
 N_BATCHES, BATCH = 80, 50
+NORMAL_SCORES = special.ndtri((np.arange(N_BATCHES * BATCH) + 0.5) / (N_BATCHES * BATCH))
 # Root n times the dip shrinks with n under a rounded peak and settles under a flat one, so the
 # references of this size serve larger samples and err on the safe side.
 LARGEST_SIMULATED = 1500
@@ -33,13 +34,13 @@ class Reference:
     """The simulated law of ``bimodality`` for one shape and size."""
 
     ordered: np.ndarray
+    spread: float
     typical_flatness: float
 
     def z_scores(self, values: np.ndarray) -> np.ndarray:
         """Normal scores, continued in a line past the simulated range so that they never tie."""
-        count = len(self.ordered)
-        inside = np.interp(values, self.ordered, (np.arange(count) + 0.5) / count)
-        return special.ndtri(inside) + np.maximum(values - self.ordered[-1], 0) / self.ordered.std()
+        beyond = np.maximum(values - self.ordered[-1], 0) / self.spread
+        return np.interp(values, self.ordered, NORMAL_SCORES) + beyond
 
 
 @lru_cache(maxsize=128)
@@ -48,7 +49,7 @@ def reference(number: int, size: int) -> Reference:
     rng = stream(0, number, size)
     batches = (np.sort(REFERENCES[number](rng, (BATCH, size))) for _ in range(N_BATCHES))
     values, shapes = np.hstack([(bimodality(batch), flatness(batch)) for batch in batches])
-    return Reference(np.sort(values), float(np.median(shapes)))
+    return Reference(np.sort(values), float(values.std()), float(np.median(shapes)))
 
 
 def dip_pvalues(samples: np.ndarray, *, worst_case: bool = False) -> np.ndarray:

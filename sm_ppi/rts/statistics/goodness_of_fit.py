@@ -10,13 +10,14 @@ from sm_ppi.rts.source import Source, canonical_order
 from sm_ppi.rts.statistics.base import Evaluator, Statistic, settled_size
 from sm_ppi.rts.statistics.learners import CosineSmoother, Hunter, ScikitHunter
 from sm_ppi.rts.statistics.losses import CheckLoss, Loss, RobustLoss, SquaredLoss, unit_residuals
-from sm_ppi.rts.statistics.regression import leverages, orthonormal_basis, residuals
-from sm_ppi.rts.statistics.splits import random_split, ratio
+from sm_ppi.rts.statistics.regression import orthonormal_basis
+from sm_ppi.rts.statistics.score_test import ScoreTest
 
 MAX_COEFFICIENTS = 300
 SPARE_ROWS = 5
-# Below this share of its size, what is left of a prediction is rounding error.
-NOTHING_LEFT = 1e-6
+# Rows of a subsample on the thinner side of the quantile.
+FEWEST_BEYOND = 4
+ENOUGH_BEYOND = 25
 
 
 @dataclass(frozen=True)
@@ -67,19 +68,18 @@ class GoodnessOfFit(Statistic):
         _refuse_saturated(exog, rank)
         covariates = exog[:, np.ptp(exog, axis=0) > 0]
         hunter: Hunter = (
-            CosineSmoother(covariates)
+            CosineSmoother(covariates, basis)
             if self.learner is None
             else ScikitHunter(covariates, self.learner)
         )
-        # Each half must fit the model and, for a quantile, have rows on its thinner side.
         tail = 0.5 if self.quantile is None else min(self.quantile, 1 - self.quantile)
         return Evaluator(
-            _ScoreTest(basis, unit_residuals(basis, endog, loss), loss, hunter).z_scores,
+            ScoreTest(basis, unit_residuals(basis, endog, loss), loss, hunter).z_scores,
             nobs,
             n_dropped,
-            max(settled_size(nobs), 6 * rank, round(2 * rank / tail)),
-            min_size=max(2 * (rank + SPARE_ROWS), round(4 / tail)),
-            why_min_size=f" to fit {rank} coefficients by {loss.name} on each half (fewer "
+            max(settled_size(nobs), round(ENOUGH_BEYOND / tail)),
+            min_size=max(2 * (rank + SPARE_ROWS), round(FEWEST_BEYOND / tail)),
+            why_min_size=f" for {rank} coefficients fitted by {loss.name} (fewer "
             "covariates or levels, or a quantile nearer 0.5, would need fewer)",
             width=3 * exog.shape[1] + 10,
             if_undefined="The learner predicted nothing outside the model: make it more flexible "
@@ -118,26 +118,3 @@ def _refuse_saturated(exog: np.ndarray, rank: int) -> None:
         f"the model has a coefficient for each of its {rank} distinct rows of covariates, so it "
         "cannot lack fit. Use more rows or fewer covariates, or add a continuous one."
     )
-
-
-@dataclass(frozen=True)
-class _ScoreTest:
-    basis: np.ndarray
-    endog: np.ndarray
-    loss: Loss
-    hunter: Hunter
-
-    def z_scores(self, rows: np.ndarray, n_splits: int, rng: np.random.Generator) -> np.ndarray:
-        train, test = random_split(len(rows), n_splits, rng)
-        basis, endog = self.basis[rows], self.endog[rows]
-        _, seen_gradient = self.loss.fit(basis[train], endog[train])
-        prediction = self.hunter(rows, train, seen_gradient, test, rng)
-
-        exog = basis[test]
-        resid, gradient = self.loss.fit(exog, endog[test])
-        # With these weights, the error in the fitted coefficients leaves the score unmoved.
-        new = residuals(exog, prediction, self.loss.curvature(resid))
-        scores = new * gradient
-        variance = np.sum(scores**2 / np.maximum(1 - leverages(exog), NOTHING_LEFT), axis=1)
-        is_new = np.abs(new).max(axis=1) > NOTHING_LEFT * np.abs(prediction).max(axis=1)
-        return np.where(is_new, ratio(scores.sum(axis=1), np.sqrt(variance)), np.nan)

@@ -11,6 +11,7 @@ from sm_ppi.rts.statistics.splits import ratio, spread
 # The log odds that a term matters: for each frequency of one covariate, and for a product of two.
 CURVE_LOG_ODDS = np.array([-2.0, -1.0, -2.5, -3.0, -4.0, -4.0])
 PRODUCT_LOG_ODDS = -2.0
+ORDER = len(CURVE_LOG_ODDS)
 
 
 class Hunter(Protocol):
@@ -28,8 +29,11 @@ class Hunter(Protocol):
 class CosineSmoother:
     """Curves in each covariate plus products of pairs, each term shrunk by its own z-score."""
 
-    def __init__(self, covariates: np.ndarray) -> None:
-        self.cosines = first_cosine(covariates)
+    def __init__(self, covariates: np.ndarray, basis: np.ndarray) -> None:
+        self.cosines, self.basis = first_cosine(covariates), basis
+        # What the model already explains of each curve: all of it, for a dummy.
+        explained = [basis.T @ cosine_series(column, ORDER) for column in self.cosines.T]
+        self.explained = np.hstack(explained) / len(basis)
 
     def __call__(
         self,
@@ -44,7 +48,8 @@ class CosineSmoother:
         unit_gradient = ratio(gradient, np.linalg.norm(gradient, axis=1, keepdims=True), 0.0)
 
         # A cosine has mean square 1/2 and a product of two has 1/4: hence root 2 and 2.
-        curves = cosine_series(cosines, len(CURVE_LOG_ODDS)).reshape(nobs, -1)
+        curves = cosine_series(cosines, ORDER).reshape(nobs, -1)
+        curves -= self.basis[rows] @ self.explained
         z_curves = np.sqrt(2) * spread(unit_gradient, train, nobs) @ curves
         fitted = np.sqrt(2) * _shrink(z_curves, np.tile(CURVE_LOG_ODDS, n_columns)) @ curves.T
 

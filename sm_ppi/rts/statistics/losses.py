@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from sm_ppi.rts.statistics.quantile_fit import fit_quantiles
 from sm_ppi.rts.statistics.regression import residuals
@@ -51,8 +51,9 @@ class CheckLoss:
     def curvature(self, resid: np.ndarray) -> np.ndarray:
         """Powell's kernel weights for the density at zero, with Hall and Sheather's bandwidth."""
         size = resid.shape[1]
-        z = stats.norm.ppf(self.quantile)
-        share = (1.96**2 * 1.5 * stats.norm.pdf(z) ** 2 / (2 * z**2 + 1) / size) ** (1 / 3)
+        z = special.ndtri(self.quantile)
+        density = np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
+        share = (1.96**2 * 1.5 * density**2 / (2 * z**2 + 1) / size) ** (1 / 3)
         near = min(int(2 * share * size), size - 1)
         bandwidth = np.partition(np.abs(resid), near, axis=1)[:, [near]] + TOLERANCE
         return 1 / (1 + (resid / bandwidth) ** 2)
