@@ -20,14 +20,15 @@ FEW_VALUES = 10
 class Splines:
     """One or several piecewise cubics, continued as straight lines beyond the outer knots."""
 
-    pieces: PPoly
+    powers: np.ndarray  # SciPy's layout: power, piece, spline
+    breaks: np.ndarray
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        return self.pieces(x)
+        return PPoly.construct_fast(self.powers, self.breaks)(x)
 
     def combine(self, weights: np.ndarray) -> "Splines":
         """The linear combinations of these splines that the columns of ``weights`` give."""
-        return Splines(PPoly.construct_fast(self.pieces.c @ weights, self.pieces.x))
+        return Splines(self.powers @ weights, self.breaks)
 
 
 def distinct_values(x: np.ndarray) -> np.ndarray:
@@ -61,7 +62,7 @@ def spline_basis(knots: np.ndarray, curvatures: np.ndarray) -> Splines:
     powers[2, :, 1], powers[3, :, 1] = 1 / span, (breaks[:-1] - knots[0]) / span
     powers[:, 1:-1, LINE_COLUMNS:] = bends.c
     powers[2:, -1, LINE_COLUMNS:] = bends(knots[-1], 1), bends(knots[-1])
-    return Splines(PPoly.construct_fast(powers, breaks))
+    return Splines(powers, breaks)
 
 
 class PenalizedFit:
@@ -144,6 +145,12 @@ def fit_line(x: np.ndarray, y: np.ndarray) -> FittedSpline:
     """Least squares on a constant and x."""
     basis = spline_basis(np.array([x.min(), x.max()]), np.empty((2, 0)))
     return PenalizedFit(basis, x, y).curve(0.0, len(x) - LINE_COLUMNS)
+
+
+def slope_weights(x: np.ndarray) -> np.ndarray:
+    """The w for which w'y is the slope of that line."""
+    centered = x - x.mean()
+    return centered / (centered @ centered)
 
 
 def unit_roughness_basis(knots: np.ndarray, curvatures: np.ndarray) -> tuple[Splines, np.ndarray]:

@@ -1,0 +1,77 @@
+"""A test of whether Wang's estimates differ from consistent ones.
+
+Wang's estimates regress calibrated predictions on X. Adding the labeled rows' regression of
+(gold - calibrated) on X makes them consistent, so the test is of whether that term is zero.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sm_ppi.design.sample import Sample, whitening
+from sm_ppi.ppi.linalg import FULL_LEVERAGE, row_norms
+from sm_ppi.wang.relationship import FittedRelationship, calibrate
+from sm_ppi.wang.splines import FittedSpline, fit_line, slope_weights
+
+# Relative to the design or the outcome, anything smaller is rounding error.
+NEGLIGIBLE = 1e-7
+
+
+@dataclass(frozen=True)
+class Discrepancy:
+    """Consistent estimates minus Wang's, with standard errors and a chi-square score statistic."""
+
+    difference: np.ndarray
+    se: np.ndarray
+    statistic: float
+    df: int
+
+
+def discrepancy(sample: Sample, fitted: FittedRelationship, keeps_intercept: bool) -> Discrepancy:
+    """Test that the calibration's errors are uncorrelated with the labeled design.
+
+    Without ``keeps_intercept``, the calibration is a fitted line less its intercept.
+    """
+    gold, predicted = sample.gold.endog, sample.proxy.endog
+    to_params = whitening(sample.gold.exog, None, sample.about.regressors)
+    basis = sample.gold.exog @ to_params
+    residuals = gold - calibrate(fitted, predicted)
+    root = _smoother_root(fitted, predicted, residuals)
+
+    # The calibration was fitted to these rows, so it has absorbed S' basis, for its smoother S.
+    if keeps_intercept:
+        errors, absorbed = residuals, root @ (root.T @ basis)
+    else:
+        weights = slope_weights(predicted)
+        errors = gold - (weights @ (gold - gold.mean())) * predicted
+        absorbed = np.outer(weights, predicted @ basis)
+    influence, sizes, directions = np.linalg.svd(basis - absorbed, full_matrices=False)
+    is_free = sizes > NEGLIGIBLE
+    sizes, directions = sizes[is_free], directions[is_free]
+
+    noise = residuals / np.sqrt(np.maximum(1 - row_norms(root), FULL_LEVERAGE))
+    noise = np.hypot(noise, NEGLIGIBLE * gold.std())
+    spread = np.linalg.qr(influence[:, is_free] * noise[:, None], mode="r").T
+    shift = basis.T @ errors
+    standardized = np.linalg.solve(spread, directions @ shift / sizes)
+    return Discrepancy(
+        difference=to_params @ shift,
+        se=np.linalg.norm(to_params @ (directions.T * sizes) @ spread, axis=1),
+        statistic=float(standardized @ standardized),
+        df=len(sizes),
+    )
+
+
+def _smoother_root(
+    fitted: FittedRelationship, predicted: np.ndarray, residuals: np.ndarray
+) -> np.ndarray:
+    """The H for which the smoother matrix is H H'.
+
+    A user's model does not reveal it. Its residuals show whether it fits at least a line, and
+    crediting it with no more than that makes the test conservative.
+    """
+    if isinstance(fitted, FittedSpline):
+        return fitted.smoother_root(predicted)
+    line = fit_line(predicted, residuals).smoother_root(predicted)
+    fits_line = np.linalg.norm(residuals @ line) <= 1e-4 * np.linalg.norm(residuals)
+    return line if fits_line else line[:, :0]

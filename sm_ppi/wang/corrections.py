@@ -1,0 +1,78 @@
+"""Wang's four corrections, each as coefficients and a root of their covariance."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sm_ppi.design.sample import Sample
+from sm_ppi.ppi.debias import labeled_only
+from sm_ppi.ppi.equations.base import LeastSquares
+from sm_ppi.ppi.parts import parts_of
+from sm_ppi.wang.bootstrap import Bootstrap, run_bootstrap
+from sm_ppi.wang.consistency import Discrepancy, discrepancy
+from sm_ppi.wang.relationship import FittedRelationship, Relationship, calibrate, fit_relationship
+from sm_ppi.wang.splines import fit_line, slope_weights
+from sm_ppi.wang.unlabeled import fit_naive
+
+
+@dataclass(frozen=True)
+class Correction:
+    params: np.ndarray
+    root: np.ndarray
+    blind: np.ndarray | None = None
+    relationship: FittedRelationship | None = field(default=None, repr=False)
+    discrepancy: Discrepancy | None = None
+    bootstrap: Bootstrap | None = None
+    # The furthest, in standard errors, that any contrast of the medians is from its mean draw.
+    median_drift: float = 0.0
+
+
+def analytic(sample: Sample, keeps_intercept: bool) -> Correction:
+    """Appendix B of Motwani and Witten or, without the line's intercept, their equation 2."""
+    naive = fit_naive(sample)
+    predicted, gold = sample.proxy.endog, sample.gold.endog
+    line = fit_line(predicted, gold)
+    slope = slope_weights(predicted) @ (gold - gold.mean())
+    intercept = gold.mean() - slope * predicted.mean()
+    return Correction(
+        params=slope * naive.params + keeps_intercept * intercept * naive.of_constant,
+        root=np.hypot(line.sigma, slope * naive.sigma) * naive.root,
+        relationship=line,
+        discrepancy=discrepancy(sample, line, keeps_intercept),
+    )
+
+
+def bootstrapped(
+    sample: Sample,
+    is_parametric: bool,
+    relationship: str | Relationship,
+    n_boot: int,
+    rng: np.random.Generator,
+) -> Correction:
+    """Algorithm 1 of Motwani and Witten."""
+    to_params = fit_naive(sample).root
+    fitted = fit_relationship(relationship, sample.proxy.endog, sample.gold.endog)
+    rows = sample.unlabeled.collect()
+    expected = calibrate(fitted, rows.endog)
+    draws = run_bootstrap(
+        rows.exog, to_params, expected, fitted.sigma, n_boot, rng, sample.about.regressors
+    )
+    mean = draws.params.mean(axis=0)
+    # The algorithm gives only standard errors; the correlations here are those of (X'X)^-1.
+    scales = draws.parametric_se / np.linalg.norm(to_params, axis=1)
+    model_root = scales[:, None] * to_params
+    drift = np.linalg.norm(np.linalg.solve(to_params, draws.estimate - mean))
+    return Correction(
+        params=draws.estimate,
+        root=model_root if is_parametric else (draws.params - mean).T / np.sqrt(n_boot - 1),
+        relationship=fitted,
+        discrepancy=discrepancy(sample, fitted, keeps_intercept=True),
+        bootstrap=draws,
+        median_drift=float(drift / scales.mean()) if scales.any() else 0.0,
+    )
+
+
+def uncorrected(sample: Sample) -> Correction:
+    """The fit to the labeled rows alone, for when there is nothing to correct."""
+    estimate = labeled_only(LeastSquares(), parts_of(sample, None), "HC3")
+    return Correction(estimate.params, estimate.root, estimate.jacobian @ estimate.blind)

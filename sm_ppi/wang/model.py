@@ -1,0 +1,149 @@
+"""Wang, McCormick and Leek's correction of least squares on a predicted outcome."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+
+from sm_ppi.design.model import SampleModel
+from sm_ppi.design.options import Options
+from sm_ppi.design.randomness import require_even_missingness, require_random_labels
+from sm_ppi.design.sample import Sample, names, whitening
+from sm_ppi.reporting.coefficients import CoefficientWrapper
+from sm_ppi.wang.corrections import analytic, bootstrapped, uncorrected
+from sm_ppi.wang.relationship import Relationship, check_relationship
+from sm_ppi.wang.results import WangResults
+
+ANALYTIC = ("analytic", "analytic_code")
+METHODS = (*ANALYTIC, "parametric", "nonparametric")
+MAX_BOOT = 100_000
+
+
+class WangOLS(SampleModel):
+    """Wang's post-prediction inference, which is valid only under strong conditions.
+
+    It is here for comparison and replication; `PPIOLS` is valid whatever the predictions. The
+    inputs are those of `PPIOLS`, but only the outcome may be predicted, and the method has no
+    form for ``weights``, ``absorb`` or any ``label_prob`` but ``"equal"``.
+
+    Examples
+    --------
+    >>> from sm_ppi import datasets
+    >>> data = datasets.motwani_witten(300, 3000, predictor="oracle", rng=0)
+    >>> results = WangOLS.from_formula("y ~ x1", data, predicted="y_hat").fit()
+    >>> print(results.params["x1"].round(1))
+    1.0
+    """
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        predicted: Any,
+        *,
+        exog_unlabeled: Any = None,
+        predicted_unlabeled: Any = None,
+        weights: Any = None,
+        label_prob: Any = None,
+        absorb: Any = None,
+    ) -> None:
+        options = _plain_options(weights, label_prob, absorb)
+        self._read_arrays(endog, exog, predicted, exog_unlabeled, predicted_unlabeled, options)
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        predicted: str | Mapping[str, str] | None = None,
+        *,
+        unlabeled: Any = None,
+        weights: Any = None,
+        label_prob: Any = None,
+        absorb: Any = None,
+    ) -> Self:
+        """Build the model as `PPIOLS.from_formula` does."""
+        options = _plain_options(weights, label_prob, absorb)
+        return cls._blank()._read_formula(formula, data, predicted, unlabeled, options)
+
+    def _adopt(self, sample: Sample) -> None:
+        about = sample.about
+        if about.column_is_predicted.any():
+            terms = np.array(about.columns)[about.column_is_predicted].tolist()
+            raise _no_form_for(f"a predicted regressor ({names(terms[:3])})")
+        super()._adopt(sample)
+        whitening(self.exog, None, about.regressors)  # refuses collinear terms
+
+    def fit(
+        self,
+        method: str = "analytic",
+        *,
+        relationship: str | Relationship = "gam",
+        n_boot: int = 100,
+        rng: int | np.random.Generator | None = None,
+        cov_type: None = None,
+        cov_kwds: None = None,
+    ) -> Any:
+        """Estimate the coefficients.
+
+        Parameters
+        ----------
+        method
+            ``"analytic"`` is the published formula, and ``"analytic_code"`` the one in its authors'
+            code, which has the same slopes. ``"parametric"`` and ``"nonparametric"`` are the
+            bootstraps, which differ in their standard errors.
+        relationship
+            The bootstraps' model of gold values given predictions: ``"gam"`` or ``"mgcv"``, after
+            those R packages, or ``"linear"``, which the analytic forms always use. An object also
+            serves, if ``fit(predicted, gold)`` returns one with ``predict`` and ``sigma``.
+        n_boot, rng
+            The bootstraps' number of resamples, and their seed or generator.
+        cov_type, cov_kwds
+            Refused: the method fixes the covariance.
+        """
+        if not isinstance(method, str) or method not in METHODS:
+            raise ValueError(f"method must be one of {METHODS}; got {method!r}.")
+        if cov_type is not None or cov_kwds is not None:
+            raise _no_form_for("clusters or another cov_type")
+        check_relationship(relationship)
+        least = self.about.n_regressors + 1 if method == "nonparametric" else 2
+        if not isinstance(n_boot, Integral) or not least <= n_boot <= MAX_BOOT:
+            raise ValueError(
+                f"n_boot must be an integer from {least} to {MAX_BOOT:,} for this model and "
+                f"method; got {n_boot!r}."
+            )
+
+        sample = self.sample
+        require_even_missingness(sample, None)
+        if sample.about.label_prob is None:
+            require_random_labels(sample)
+        if not sample.about.n_unlabeled or _never_varies(sample.proxy.endog):
+            results = WangResults(self, "labeled", None, uncorrected(sample))
+        elif method in ANALYTIC:
+            results = WangResults(self, method, "linear", analytic(sample, method == "analytic"))
+        else:
+            correction = bootstrapped(
+                sample, method == "parametric", relationship, n_boot, np.random.default_rng(rng)
+            )
+            results = WangResults(self, method, relationship, correction)
+        return CoefficientWrapper(results)
+
+
+def _plain_options(weights: Any, label_prob: Any, absorb: Any) -> Options:
+    options = Options(label_prob=label_prob)
+    if label_prob is not None and options.label_rule != "equal":
+        raise _no_form_for("a label_prob other than 'equal'")
+    for name, value in {"weights": weights, "absorb": absorb}.items():
+        if value is not None:
+            raise _no_form_for(name)
+    return options
+
+
+def _no_form_for(option: str) -> ValueError:
+    return ValueError(f"Wang's method has no valid form for {option}. Use PPIOLS, which has one.")
+
+
+def _never_varies(predicted: np.ndarray) -> bool:
+    """True also where values differ by rounding error, as filled-in ones may."""
+    return bool(np.ptp(predicted) <= 1e-13 * np.abs(predicted).max())

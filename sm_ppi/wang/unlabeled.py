@@ -1,0 +1,54 @@
+"""The naive regression of predictions on the unlabeled design, which every form corrects."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from sm_ppi.design.rows import Rows, Sums, sum_blocks
+from sm_ppi.design.sample import Sample, whitening
+from sm_ppi.ppi.linalg import inverse_root
+
+
+@dataclass(frozen=True)
+class NaiveFit:
+    params: np.ndarray
+    sigma: float
+    of_constant: np.ndarray  # (X'X)^-1 X'1
+    root: np.ndarray  # X @ root is orthonormal, so root @ root.T is (X'X)^-1
+
+
+def fit_naive(sample: Sample) -> NaiveFit:
+    about = sample.about
+    df_resid = about.n_unlabeled - about.n_regressors
+    if df_resid < 2:
+        raise ValueError(
+            f"too few unlabeled rows: Wang's method fits {about.n_regressors} coefficients to them "
+            f"alone, and there are {about.n_unlabeled}. Add rows, or use PPIOLS."
+        )
+    whiten = whitening(sample.gold.exog, None, about.regressors)
+    whiten *= np.sign(whiten.diagonal())  # so that seeded draws do not depend on units
+    center = sample.proxy.endog.mean()
+
+    def cross_products(block: Rows) -> Sums:
+        design = block.exog @ whiten
+        return design.T @ design, (block.endog - center) @ design, np.ones(len(block)) @ design
+
+    gram, with_predicted, with_constant = sum_blocks(sample.unlabeled, cross_products)
+    if (undetermined := inverse_root(gram)[1]).size:
+        raise ValueError(
+            f"Wang's method fits the unlabeled rows alone, and on them "
+            f"{most_involved(undetermined[:, 0], whiten, about.regressors)!r} is constant or "
+            "collinear with other terms. Drop the term, merge the level, or use PPIOLS."
+        )
+    unmix = linalg.inv(linalg.cholesky(gram))
+    root = whiten @ unmix
+    of_constant = root @ (with_constant @ unmix)
+    params = root @ (with_predicted @ unmix) + center * of_constant
+    (rss,) = sum_blocks(sample.unlabeled, lambda b: (np.sum((b.endog - b.exog @ params) ** 2),))
+    return NaiveFit(params, float(np.sqrt(rss / df_resid)), of_constant, root)
+
+
+def most_involved(direction: np.ndarray, to_params: np.ndarray, names: list[str]) -> str:
+    """The coefficient that a direction moves most, in units of its standard error."""
+    return names[np.argmax(np.abs(to_params @ direction) / np.linalg.norm(to_params, axis=1))]
