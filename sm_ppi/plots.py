@@ -1,5 +1,11 @@
 """Figures of results. Each function returns the matplotlib figure."""
 
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
 METHOD_COLORS = {
     "tuned": "#0072B2",
     "ppi": "#009E73",
@@ -10,3 +16,77 @@ METHOD_COLORS = {
     "wang nonparametric": "#882255",
     "ppi_py": "#56B4E9",
 }
+
+_MAX_PANELS = 40
+_MAX_POINTS = 5000
+
+
+def _panels(count: int, size: tuple[float, float]) -> tuple[Any, list[Any]]:
+    from matplotlib import pyplot
+
+    if count > _MAX_PANELS:
+        raise ValueError(f"{count} panels are too many; the limit is {_MAX_PANELS}. Pass terms=.")
+    across = min(count, 3)
+    down = -(-count // across)
+    figure = pyplot.figure(figsize=(size[0] * across, size[1] * down), layout="constrained")
+    return figure, [figure.add_subplot(down, across, at + 1) for at in range(count)]
+
+
+def plot_intervals(table: pd.DataFrame, terms: list[str], level: float) -> Any:
+    """A panel per term, from a table with broom's columns and ``method``."""
+    figure, panels = _panels(len(terms), (3.4, 2.2))
+    for panel, term in zip(panels, terms, strict=True):
+        rows = table[table["term"] == term].set_index("method")
+        for at, (method, row) in enumerate(rows.iterrows()):
+            color, ends = METHOD_COLORS[method], row[["conf.low", "conf.high"]].to_numpy(float)
+            panel.plot(row["estimate"], at, "o", color=color)
+            if np.isfinite(ends).all():
+                panel.plot(ends, [at, at], color=color, linewidth=2)
+            else:
+                panel.axhline(at, color=color, linestyle=":")
+        if panel.get_xlim()[0] < 0 < panel.get_xlim()[1]:
+            panel.axvline(0, color="0.7", linewidth=0.8, zorder=0)
+        panel.set_yticks(range(len(rows)), rows.index)
+        panel.set_ylim(len(rows) - 0.5, -0.5)
+        panel.locator_params(axis="x", nbins=5)
+        panel.set_title(term, fontsize="medium", parse_math=False)
+    figure.supxlabel(f"Estimate and {100 * level:g}% interval", fontsize="medium")
+    return figure
+
+
+def plot_predictions(
+    pairs: Mapping[str, tuple[np.ndarray, np.ndarray]], predicted: Mapping[str, str]
+) -> Any:
+    """A scatter with binned means for a number, and a table of counts for classes."""
+    figure, panels = _panels(len(pairs), (3.8, 3.6))
+    for panel, (name, (gold, guess)) in zip(panels, pairs.items(), strict=True):
+        rows = pd.DataFrame({"gold": gold, "guess": guess}).dropna()
+        if gold.dtype.kind != "f" or guess.dtype.kind != "f" or rows.nunique().max() <= 6:
+            _draw_counts(panel, pd.crosstab(rows["gold"], rows["guess"]))
+        else:
+            _draw_scatter(panel, rows)
+        panel.set_xlabel(f"{predicted[name]} (predicted)", parse_math=False)
+        panel.set_ylabel(f"{name} (gold)", parse_math=False)
+    return figure
+
+
+def _draw_counts(panel: Any, counts: pd.DataFrame) -> None:
+    panel.imshow(counts, cmap="Blues", vmin=0, vmax=1.6 * counts.max(axis=None), origin="lower")
+    if counts.size <= 144:
+        for (row, column), count in np.ndenumerate(counts):
+            panel.text(column, row, count, ha="center", va="center")
+    for axis, levels in ((panel.xaxis, counts.columns), (panel.yaxis, counts.index)):
+        texts = [f"{level:g}" if isinstance(level, float) else level for level in levels]
+        axis.set_ticks(range(len(levels)), texts, parse_math=False)
+
+
+def _draw_scatter(panel: Any, rows: pd.DataFrame) -> None:
+    shown = rows.sample(min(len(rows), _MAX_POINTS), random_state=0)
+    panel.scatter(shown["guess"], shown["gold"], s=8, alpha=0.4, color="0.5", linewidths=0)
+    means = rows.groupby(np.ceil(8 * rows["guess"].rank(pct=True))).mean()
+    panel.plot(
+        means["guess"], means["gold"], "o-", color=METHOD_COLORS["tuned"], label="binned mean"
+    )
+    panel.set(xlim=panel.get_xlim(), ylim=panel.get_ylim())
+    panel.axline((rows["gold"].mean(),) * 2, slope=1, color="black", linestyle="--", label="equal")
+    panel.legend(frameon=False, fontsize="small")

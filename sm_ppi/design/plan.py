@@ -98,7 +98,8 @@ class Plan:
             predicted = {self.outcome.columns[0]: predicted}
         if not predicted:
             raise ValueError(
-                'name the predictions: predicted="y_hat", or predicted={"x": "x_hat"} for a regressor.'
+                'name the predictions: predicted="y_hat" for the outcome, or '
+                'predicted={"x": "x_hat"} for a regressor.'
             )
         require_columns(available, [*predicted, *predicted.values()])
         in_formula = {name for factor in self.everything.values() for name in factor.columns}
@@ -114,6 +115,12 @@ class Plan:
                     "Name the column that holds the predictions."
                 )
         return dict(predicted)
+
+    @property
+    def may_repair_predictions(self) -> bool:
+        """Whether a prediction that is present may still have to be clipped or filled in."""
+        is_transformed = any(f.is_gold and not f.is_column for f in self.everything.values())
+        return is_transformed or (self.outcome.is_gold and not np.isinf(self.domain).all())
 
     def screen(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         """Flags of the rows to keep, and of the labeled rows among them."""

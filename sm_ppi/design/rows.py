@@ -106,7 +106,7 @@ class Stored:
         at = at[np.diff(at, prepend=-1) > 0]
         return at if self.keep is None else at[self.keep[at]]
 
-    def with_groups(self, groups: np.ndarray) -> "Stored":
+    def with_groups(self, groups: np.ndarray | None) -> "Stored":
         return replace(self, rows=replace(self.rows, groups=groups))
 
 

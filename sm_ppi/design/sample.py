@@ -80,7 +80,7 @@ class Sample:
         )
 
     def with_groups(
-        self, labeled: np.ndarray, glimpsed: np.ndarray, unlabeled: Any, n_groups: int
+        self, labeled: np.ndarray | None, glimpsed: np.ndarray | None, unlabeled: Any, n_groups: int
     ) -> "Sample":
         return replace(
             self,

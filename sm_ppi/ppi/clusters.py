@@ -1,11 +1,11 @@
 """Leave-one-cluster-out changes, without a matrix per cluster.
 
 Where the Hessian is the identity, the change is ``(I - H_g)^-1 s_g``. Leverages sum to the number
-of coefficients, so few clusters can be heavy: those are solved one by one, and the rest by the
+of coefficients, so few clusters can be heavy: those are solved exactly, and the rest by the
 series ``s + H s + H H s + ...``, which takes a pass over the rows per term.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -16,6 +16,7 @@ HEAVY_LEVERAGE = 0.01
 
 # A block's design, its weighted scores, and its weighted curvatures (None for 1).
 Residuals = Callable[[Rows], tuple[np.ndarray, np.ndarray, np.ndarray | None]]
+Tagged = tuple[np.ndarray, np.ndarray]  # cluster codes, and rows
 
 
 def sum_by_cluster(sums: np.ndarray, block: Rows, values: np.ndarray) -> None:
@@ -59,46 +60,56 @@ def cluster_changes(
             term = by_cluster(next_term, width)
             changes += term
     blind = [np.zeros((width, 0))]
-    for group, rows in _heavy_rows(source, residuals, is_heavy).items():
+    if not is_heavy.any():
+        return changes, blind[0]
+    for groups, rows in _batches(_heavy_rows(source, residuals, is_heavy)):
         _, sizes, directions = np.linalg.svd(rows, full_matrices=False)
         spare = 1 - sizes**2
         alone = spare < FULL_LEVERAGE
         factors = np.where(alone, 0, 1 / np.where(alone, 1, spare) if jackknife else 1)
-        changes[group] += ((factors - 1) * (directions @ changes[group])) @ directions
+        along = (factors - 1) * np.einsum("gik,gk->gi", directions, changes[groups])
+        changes[groups] += np.einsum("gi,gik->gk", along, directions)
         blind.append(directions[alone].T)
     return changes, np.hstack(blind)
 
 
-def _heavy_rows(
-    source: Source, residuals: Residuals, is_heavy: np.ndarray
-) -> dict[int, np.ndarray]:
-    """For each heavy cluster, a few rows whose Gram matrix is its share of the Hessian."""
-    if not is_heavy.any():
-        return {}
+def _heavy_rows(source: Source, residuals: Residuals, is_heavy: np.ndarray) -> list[Tagged]:
+    """Rows whose Gram matrix in each heavy cluster is that cluster's share of the Hessian."""
 
     def add_up(blocks: Iterable[Rows]) -> Sums:
-        pending: list[tuple[np.ndarray, np.ndarray]] = []
+        pending: list[Tagged] = []
         for block in blocks:
-            heavy = block[np.flatnonzero(is_heavy[block.groups])]
+            flags = is_heavy[block.groups]
+            heavy = block if flags.all() else block[np.flatnonzero(flags)]
             design, _, mass = residuals(heavy)
             rooted = design if mass is None else design * np.sqrt(mass)[:, None]
-            pending.append((heavy.groups, rooted))  # type: ignore[arg-type]
-            if len(pending) > 64:
+            pending.append((np.asarray(heavy.groups), rooted))
+            if len(pending) > 32:
                 pending = [_compressed(pending)]
-        return ([_compressed(pending)],)
+        return (pending if len(pending) == 1 else [_compressed(pending)],)
 
-    groups, rows = _compressed(source.total(add_up)[0])
-    labels, starts = np.unique(groups, return_index=True)
-    return dict(zip(labels.tolist(), np.split(rows, starts[1:]), strict=True))
+    return source.total(add_up)[0]
 
 
-def _compressed(parts: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
-    """Rows sorted by cluster, a large cluster's replaced by a square root of their Gram matrix."""
+def _compressed(parts: list[Tagged]) -> Tagged:
+    pieces = [(np.repeat(g, r.shape[1]), r.reshape(-1, r.shape[2])) for g, r in _batches(parts)]
+    groups, rows = zip(*pieces or parts, strict=True)
+    return np.concatenate(groups), np.concatenate(rows)
+
+
+def _batches(parts: list[Tagged]) -> Iterator[Tagged]:
+    """Clusters of about one size, and their rows padded with zeros to a three-way array.
+
+    A cluster with more rows than columns is replaced by a square root of its Gram matrix.
+    """
     groups, rows = (np.concatenate(values) for values in zip(*parts, strict=True))
-    if not len(groups):
-        return groups, rows
     order = np.argsort(groups)
-    labels, starts = np.unique(groups[order], return_index=True)
-    pieces = np.split(rows.take(order, axis=0), starts[1:])
-    pieces = [p if len(p) <= 8 * p.shape[1] else psd_root(p.T @ p).T for p in pieces]
-    return np.repeat(labels, [len(piece) for piece in pieces]), np.concatenate(pieces)
+    labels, starts, counts = np.unique(groups[order], return_index=True, return_counts=True)
+    classes = np.ceil(np.log2(counts))
+    for size_class in np.unique(classes):
+        chosen = classes == size_class
+        places = np.arange(counts[chosen].max())
+        padded = rows.take(order.take(starts[chosen, None] + places, mode="clip"), axis=0)
+        padded[places >= counts[chosen, None]] = 0
+        is_tall = len(places) > rows.shape[1]
+        yield labels[chosen], psd_root(padded.mT @ padded).mT if is_tall else padded

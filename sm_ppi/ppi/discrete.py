@@ -108,7 +108,7 @@ def corrected_steps(
 
 
 def _matching_cut(ordered: np.ndarray, count: int) -> float:
-    """The cut that puts as nearly as possible ``count`` of the labeled predictions at or below it."""
+    """The cut with as nearly as possible ``count`` labeled predictions at or below it."""
     distinct, counts = np.unique(ordered, return_counts=True)
     at = int(np.argmin(np.abs(np.cumsum(counts) - count)))
     return distinct[at : at + 2].mean()

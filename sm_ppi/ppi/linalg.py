@@ -19,7 +19,7 @@ def inverse_root(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def psd_root(cov: np.ndarray) -> np.ndarray:
     values, vectors = np.linalg.eigh(cov)
-    return vectors * np.sqrt(np.maximum(values, 0))
+    return vectors * np.sqrt(np.maximum(values, 0))[..., None, :]
 
 
 def span(*directions: np.ndarray) -> np.ndarray:

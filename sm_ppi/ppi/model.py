@@ -16,6 +16,8 @@ from sm_ppi.ppi.results import PPIResults
 from sm_ppi.ppi.settings import Settings, checked_settings
 from sm_ppi.reporting.coefficients import CoefficientWrapper
 
+Solved = tuple[PPIResults, Parts, Estimate]
+
 
 class PPIModel(SampleModel):
     _results_class: ClassVar[type[PPIResults]] = PPIResults
@@ -71,12 +73,13 @@ class PPIModel(SampleModel):
             sample = sample.origin.clustered(sample, groups)
         elif settings.clusters:
             sample = sample.origin.coded(sample, *sample.absorbed[0], settings.clusters)
-        return CoefficientWrapper(self._results(equation, sample, settings))
+        return CoefficientWrapper(self._solve(equation, sample, settings)[0])
 
-    def _results(self, equation: LeastSquares, sample: Sample, settings: Settings) -> PPIResults:
+    def _solve(self, equation: LeastSquares, sample: Sample, settings: Settings) -> Solved:
         parts = self._parts(sample, settings)
         estimate = self._estimate(equation, parts, sample, settings)
-        return self._results_class(self, equation, sample, settings, parts, estimate)
+        results = self._results_class(self, equation, sample, settings, parts, estimate)
+        return results, parts, estimate
 
     def _parts(self, sample: Sample, settings: Settings) -> Parts:
         about = sample.about

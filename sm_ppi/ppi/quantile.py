@@ -13,6 +13,7 @@ from sm_ppi.design.sample import Sample
 from sm_ppi.ppi.discrete import Steps, corrected_steps, is_discrete
 from sm_ppi.ppi.equations.base import LeastSquares
 from sm_ppi.ppi.equations.quantile import Quantile, gather
+from sm_ppi.ppi.model import Solved
 from sm_ppi.ppi.ols import PPIOLS
 from sm_ppi.ppi.results import PPIResults
 from sm_ppi.ppi.settings import Settings
@@ -118,13 +119,17 @@ class PPIQuantReg(PPIOLS):
             )
         return self._fit(Quantile(float(q)), method, lam, cov_type, cov_kwds, use_t)
 
-    def _results(self, equation: LeastSquares, sample: Sample, settings: Settings) -> PPIResults:
+    def _solve(self, equation: LeastSquares, sample: Sample, settings: Settings) -> Solved:
         assert isinstance(equation, Quantile)
         parts = self._parts(sample, settings)
         own = gather(parts.unlabeled) if settings.method == "naive" else parts.gold
         if sample.about.n_regressors > 1 or not is_discrete(own, equation.q):
             estimate = self._estimate(equation, parts, sample, settings)
-            return QuantileResults(self, equation, sample, settings, parts, estimate)
+            return (
+                QuantileResults(self, equation, sample, settings, parts, estimate),
+                parts,
+                estimate,
+            )
         steps, estimate = corrected_steps(
             equation.q,
             parts,
@@ -134,4 +139,4 @@ class PPIQuantReg(PPIOLS):
         )
         results = QuantileResults(self, equation, sample, settings, parts, estimate)
         results._invert(steps)
-        return results
+        return results, parts, estimate

@@ -137,7 +137,7 @@ class Diverged(Exception):
 def newton(
     derivatives: Callable[[np.ndarray], Sums], position: np.ndarray, mass: float
 ) -> np.ndarray:
-    """The root of a score. A step of length ``sqrt(mass)`` moves the linear predictor by about 1."""
+    """The root of a score. A step of length ``sqrt(mass)`` moves the linear predictor by 1."""
     hessian, score = derivatives(position)
     first = np.trace(hessian) / len(score)
     for _ in range(_MAX_STEPS):
