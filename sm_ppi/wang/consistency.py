@@ -51,7 +51,7 @@ def discrepancy(sample: Sample, fitted: FittedRelationship, keeps_intercept: boo
 
     noise = residuals / np.sqrt(np.maximum(1 - row_norms(root), FULL_LEVERAGE))
     noise = np.hypot(noise, NEGLIGIBLE * gold.std())
-    spread = np.linalg.qr(influence[:, is_free] * noise[:, None], mode="r").T
+    spread = np.transpose(np.linalg.qr(influence[:, is_free] * noise[:, None], mode="r"))
     shift = basis.T @ errors
     standardized = np.linalg.solve(spread, directions @ shift / sizes)
     return Discrepancy(

@@ -77,7 +77,7 @@ class PenalizedFit:
         self.nobs = len(x)
         # Centering spares the decomposition an outcome in, say, epoch seconds.
         self.center = y.mean()
-        triangle = np.linalg.qr(np.column_stack([basis(x), y - self.center]), mode="r")
+        triangle = np.asarray(np.linalg.qr(np.column_stack([basis(x), y - self.center]), mode="r"))
         line, bends = triangle[:LINE_COLUMNS], triangle[LINE_COLUMNS:]
         left, strength, right = np.linalg.svd(bends[:, LINE_COLUMNS:-1], full_matrices=False)
         self.eigenvalues = strength**2
