@@ -1,6 +1,6 @@
 """A statistic that the user wrote, as a function of the data and a generator."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -63,11 +63,20 @@ def _take(data: Any, rows: np.ndarray) -> Any:
 def _repeat(
     function: Function, data: Any, rows: np.ndarray, n_splits: int, rng: np.random.Generator
 ) -> np.ndarray:
-    sample = _take(data, rows)
-    # Each call gets its own copy, so one that shuffles or fills in place cannot affect the next.
-    if isinstance(sample, np.ndarray | pd.DataFrame | pd.Series):
-        return as_statistics([function(sample.copy(), rng) for _ in range(n_splits)])
-    return as_statistics([function(sample, rng) for _ in range(n_splits)])
+    samples = _unspoiled(_take(data, rows))
+    return as_statistics([function(next(samples), rng) for _ in range(n_splits)])
+
+
+def _unspoiled(sample: Any) -> Iterator[Any]:
+    """The sample for each call, so that one which shuffles or fills in place spoils no other."""
+    is_pandas = isinstance(sample, pd.DataFrame | pd.Series)
+    needs_copies = isinstance(sample, np.ndarray)
+    if is_pandas:
+        # Copying a frame can cost as much as a call, so the first call shows whether to go on.
+        yield (first := sample.copy())
+        needs_copies = not first.equals(sample)
+    while True:
+        yield sample.copy() if needs_copies else sample
 
 
 def as_statistics(values: list[Any]) -> np.ndarray:
