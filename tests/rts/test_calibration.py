@@ -1,0 +1,113 @@
+"""The p-value, against a direct reading of the algorithm and against a known null."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+from sm_ppi import RTSTest
+from sm_ppi.rts.ranks import rank_transform
+from sm_ppi.rts.subsampling import plan_rounds
+from tests.rts.functions import QUICK, half_mean, half_mean_pvalue, normal_rows
+
+properties = settings(max_examples=30, deadline=None, derandomize=True, database=None)
+
+
+def pvalue_by_hand(results, functions):
+    raw = results.subsample_statistics
+    cells = sorted((value, at) for at, value in np.ndenumerate(raw) if np.isfinite(value))
+    law = stats.norm if results.null == "normal" else stats.uniform
+    quantiles = law.ppf((np.arange(len(cells)) + 0.5) / len(cells))
+    rows = {"observed": [value for value in results.split_statistics if np.isfinite(value)]}
+    for (_, (row, _)), value in zip(cells, quantiles, strict=True):
+        rows.setdefault(row, []).append(value)
+    center = law.median()
+    evidence = {"larger": float, "smaller": np.negative, "two-sided": lambda s: abs(s - center)}
+    table = [[evidence[results.alternative](f(row)) for f in functions] for row in rows.values()]
+    least = [
+        min(sum(other[w] >= row[w] for other in table) for w in range(len(functions)))
+        for row in table
+    ]
+    return sum(value <= least[0] for value in least) / len(table)
+
+
+def lower_quartile(values):
+    return np.quantile(values, 0.25)
+
+
+@pytest.mark.parametrize("alternative", ["larger", "smaller", "two-sided"])
+@pytest.mark.parametrize("function, null", [(half_mean, "normal"), (half_mean_pvalue, "uniform")])
+@pytest.mark.parametrize(
+    "aggregate, functions",
+    [
+        ("mean", [np.mean]),
+        ("median", [np.median]),
+        (["mean", "min", "max", lower_quartile], [np.mean, min, max, lower_quartile]),
+    ],
+)
+def test_the_pvalue_follows_the_algorithm(function, null, alternative, aggregate, functions):
+    model = RTSTest(normal_rows(shift=0.1), function, null=null, alternative=alternative)
+    results = model.fit(aggregate=aggregate, **QUICK)
+    assert results.pvalue == pytest.approx(pvalue_by_hand(results, functions))
+
+
+def test_undefined_statistics_are_left_out_and_counted():
+    def patchy(data, rng):
+        return rng.choice([half_mean(data, rng), np.nan, np.inf], p=[0.9, 0.05, 0.05])
+
+    results = RTSTest(normal_rows(), patchy, null="normal").fit(n_subsamples=39, rng=0)
+    values = np.append(results.subsample_statistics, results.split_statistics)
+    assert results.n_undefined == np.sum(~np.isfinite(values)) > 100
+    assert results.pvalue == pytest.approx(pvalue_by_hand(results, [np.mean]))
+    assert f"{results.n_undefined} of 2,000 statistics" in str(results.summary())
+
+
+@pytest.mark.parametrize("shift", [0, 0.3])
+def test_the_estimated_null_has_the_known_spread_also_under_an_alternative(shift):
+    model = RTSTest(normal_rows(4000, shift=shift), half_mean, null="normal")
+    null = model.fit(n_splits=10, n_subsamples=1000, subsample_size=100, rng=0).null_distribution
+    assert null.mean() == pytest.approx(0, abs=1e-9)
+    assert null.std() == pytest.approx(np.sqrt(0.5 + 0.5 / 10), abs=0.03)
+
+
+def test_a_coarse_statistic_keeps_its_dependence():
+    def sign_of_sum(data, rng):
+        return np.sign(data.sum())
+
+    results = RTSTest(normal_rows(), sign_of_sum, null="normal").fit(**QUICK)
+    assert results.null_distribution.std() == pytest.approx(1, abs=0.03)
+    assert results.pvalue > 0.1
+
+
+def test_the_monte_carlo_error_is_the_spread_between_seeds():
+    model = RTSTest(normal_rows(), half_mean, null="normal")
+    fits = [model.fit(n_splits=10, n_subsamples=99, rng=seed) for seed in range(40)]
+    reported = np.mean([results.pvalue_se for results in fits[:15]])
+    assert reported == pytest.approx(np.std([results.pvalue for results in fits]), rel=0.3)
+
+
+def test_merged_pvalues():
+    results = RTSTest(normal_rows(shift=0.3), half_mean, null="normal").fit(**QUICK)
+    single = stats.norm.sf(results.split_statistics)
+    expected = [2 * single.mean(), 2 * np.median(single), 8 * single.min()]
+    assert list(results.merged_pvalues.values()) == pytest.approx(expected)
+    assert results.pvalue == 1 / 40
+
+
+@properties
+@given(st.lists(st.integers(-5, 5), min_size=6, max_size=6))
+def test_the_rank_transform_sees_only_the_order(values):
+    statistics = np.reshape(values, (3, 2)).astype(float)
+    levels = rank_transform(statistics, "uniform")
+    assert np.array_equal(levels, rank_transform(np.exp(statistics), "uniform"))
+    assert np.sort(levels, axis=None) == pytest.approx((np.arange(6) + 0.5) / 6)
+    assert np.all(np.diff(statistics.ravel()[np.argsort(levels, axis=None)]) >= 0)
+
+
+@properties
+@given(st.integers(20, 200), st.integers(2, 10), st.integers(1, 60), st.integers(0, 2**60))
+def test_the_subsamples_of_a_round_are_disjoint(nobs, size, n_subsamples, seed):
+    blocks = [each.draw()[0] for each in plan_rounds(nobs, size, n_subsamples, seed)]
+    assert np.vstack(blocks).shape == (n_subsamples, size)
+    assert all(len(np.unique(block)) == block.size for block in blocks)

@@ -1,0 +1,132 @@
+"""The fits against other solvers, and the test on models that are known to be right or wrong."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import optimize
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeClassifier, ExtraTreeRegressor
+from statsmodels.robust import norms
+
+from sm_ppi import RTSTest, datasets, rts
+from sm_ppi.rts.statistics.losses import RobustLoss
+from sm_ppi.rts.statistics.quantile_fit import fit_quantiles
+from sm_ppi.rts.statistics.regression import leverages, residuals
+
+
+@settings(max_examples=25, deadline=None, derandomize=True, database=None)
+@given(st.floats(0.05, 0.95), st.integers(0, 1000), st.booleans())
+def test_quantile_fit_solves_the_linear_program(quantile, seed, tied):
+    rng = np.random.default_rng(seed)
+    exog = np.column_stack([np.ones(40), rng.normal(size=(40, 2)), np.zeros(40)])
+    endog = rng.poisson(1, 40).astype(float) if tied else rng.standard_t(2, 40)
+    resid, scores = (each[0] for each in fit_quantiles(exog[None], endog[None], quantile, 1e-6))
+    best = optimize.linprog(-endog, A_eq=exog.T, b_eq=np.zeros(4), bounds=(quantile - 1, quantile))
+    assert resid @ (quantile - (resid < 0)) == pytest.approx(-best.fun, abs=1e-4)
+    assert exog.T @ scores == pytest.approx(0, abs=1e-6)
+
+
+def test_least_squares_and_robust_fits_agree_with_others():
+    rng = np.random.default_rng(0)
+    exog, endog, weights = rng.normal(size=(80, 3)), rng.standard_t(2, 80), rng.random(80)
+    expected = sm.WLS(endog, exog, weights).fit().resid
+    assert residuals(exog[None], endog[None], weights[None])[0] == pytest.approx(expected)
+    hat = sm.OLS(endog, exog).fit().get_influence().hat_matrix_diag
+    assert leverages(exog[None])[0] == pytest.approx(hat)
+    huber = optimize.least_squares(lambda b: endog - exog @ b, [0, 0, 0], loss="huber", f_scale=1)
+    for loss in (norms.HuberT(1), norms.HuberT(1).rho):
+        resid, _ = RobustLoss.of(loss).fit(exog[None], endog[None])
+        assert resid[0] == pytest.approx(huber.fun, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"quantile": 0.9}, {"loss": norms.HuberT()}], ids=["mean", "0.9", "Huber"]
+)
+def test_one_split_is_standard_under_heteroskedasticity_and_rare_levels(options):
+    rng, z_scores = np.random.default_rng(0), []
+    for _ in range(70):
+        data = datasets.bent_regression(400, 3, quantile=options.get("quantile", 0.5), rng=rng)
+        dummies = rng.geometric(0.5, (400, 1)) == np.arange(2, 11)
+        model = RTSTest(np.column_stack([data, dummies]), rts.GoodnessOfFit(**options))
+        z_scores.append(model.evaluator.compute(np.arange(400), 4, rng))
+    assert abs(np.mean(z_scores)) < 0.27  # three standard errors
+    assert 0.8 < np.std(z_scores) < 1.15
+
+
+def test_subsamples_reproduce_the_spread_of_the_full_sample_mean():
+    rng, statistic = np.random.default_rng(0), rts.GoodnessOfFit(0.5)
+    model = RTSTest(datasets.bent_regression(rng=rng), statistic)
+    estimated = model.fit(n_splits=20, n_subsamples=400, rng=0).null_distribution.std()
+    # Two splits of 1,000 fresh rows have correlation 0.37; refitted subsamples would give 0.26.
+    assert estimated == pytest.approx(np.sqrt(0.37 + 0.63 / 20), abs=0.05)
+
+
+def test_power_of_one_split():
+    rng, statistic = np.random.default_rng(0), rts.GoodnessOfFit(0.5)
+    z_scores = [statistic(datasets.bent_regression(bend=4, rng=rng), rng) for _ in range(30)]
+    assert np.mean(np.greater(z_scores, 1.645)) >= 0.8
+
+
+def fit(formula, **options):
+    x1, x2, noise = np.random.default_rng(0).normal(size=(3, 400))
+    data = {"x1": x1, "x2": x2, "curved": x1**2 + noise, "crossed": x1 * x2 + noise}
+    data |= {"fanned": (0.2 + x1**2) * noise, "epoch": 1.7e9 + 1000 * x1}
+    model = RTSTest.from_formula(formula, data, rts.GoodnessOfFit(**options))
+    return model.fit(n_splits=4, n_subsamples=19, rng=0)
+
+
+@pytest.mark.parametrize(
+    "formula, options, is_wrong",
+    [
+        ("curved ~ x1", {}, True),
+        ("curved ~ epoch", {}, True),
+        ("curved ~ x1 + I(x1**2)", {}, False),
+        ("curved ~ x1", {"loss": np.abs}, True),
+        ("crossed ~ x1 + x2", {}, True),
+        ("crossed ~ x1 * x2", {}, False),
+        ("fanned ~ x1", {"quantile": 0.9}, True),
+        ("fanned ~ x1", {"quantile": 0.5}, False),
+        ("curved ~ x1", {"quantile": 0.5, "learner": DecisionTreeClassifier(max_depth=3)}, True),
+    ],
+)
+def test_wrong_models_are_told_from_right_ones(formula, options, is_wrong):
+    statistic = fit(formula, **options).statistic
+    assert statistic > 3 if is_wrong else statistic < 2
+
+
+def test_a_random_learner_follows_the_seed_and_is_left_unfitted():
+    learner = make_pipeline(StandardScaler(), ExtraTreeRegressor(max_depth=4))
+    first, second = (fit("curved ~ x1 + x2", learner=learner) for _ in range(2))
+    assert np.array_equal(first.subsample_statistics, second.subsample_statistics)
+    assert learner[-1].random_state is None and not hasattr(learner[-1], "tree_")
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"quantile": 50}, "between 0 and 1"),
+        ({"quantile": 0.5, "loss": np.abs}, "not both"),
+        ({"loss": "huber"}, "robust norm"),
+        ({"loss": np.sign}, "not its gradient"),
+        ({"learner": LinearRegression}, "scikit-learn estimator"),
+        ({"learner": LinearRegression()}, "a linear one cannot work"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(ValueError, match=message):
+        fit("curved ~ x1", **options)
+
+
+def test_memory_is_a_small_multiple_of_the_data():
+    data = datasets.bent_regression(100_000, rng=0).to_numpy()
+    tracemalloc.start()
+    RTSTest(data, rts.GoodnessOfFit()).fit(n_splits=10, n_subsamples=4, rng=0, progress=False)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 30 * data.nbytes
