@@ -1,7 +1,9 @@
 """Coverage of DML's intervals, plain and calibrated: ``python -m docs.studies.dml``."""
 
+import os
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -105,11 +107,41 @@ def slides_layout(rows):
     return table.T.reset_index(names="")
 
 
+def seed_table(study, path):
+    """The slides' example: does a cash bonus shorten unemployment, whatever the seed?"""
+    data = pd.read_csv(path).query("tg in (0, 4)").astype({"tg": "category", "dep": "category"})
+    model = DML.from_formula("np.log(inuidur1) ~ tg", data, data.columns.drop(["tg", "inuidur1"]))
+
+    def run(options, rng):
+        fit = model.fit(**options, rng=rng, progress=False)
+        return fit.params.iloc[0], fit.bse.iloc[0]
+
+    rows = []
+    plain = {"n_repeats": 1, "calibration": None}
+    for name, options in (("One plain cross-fit", plain), ("Default", {})):
+        estimates, bse = np.transpose(study.repeat(name, partial(run, options), 20, quick_runs=2))
+        rows.append(
+            {
+                "Fit": name,
+                "Mean estimate": f"{estimates.mean():.4f}",
+                "SD over seeds": f"{estimates.std(ddof=1):.5f}",
+                "Mean SE": f"{bse.mean():.4f}",
+                "Range of the SE, over its mean": f"{np.ptp(bse) / bse.mean():.1%}",
+            }
+        )
+    return pd.DataFrame(rows)
+
+
 def main(argv=None):
-    study = Study("dml", argv, parts=tuple(TABLES))
+    study = Study("dml", argv, parts=(*TABLES, "seeds"))
     for name in study.parts:
-        rows = [cell.row(study) for cell in TABLES[name]]
-        study.table(name, slides_layout(rows) if name == "slides" else pd.DataFrame(rows))
+        if name in TABLES:
+            rows = [cell.row(study) for cell in TABLES[name]]
+            study.table(name, slides_layout(rows) if name == "slides" else pd.DataFrame(rows))
+        elif folder := os.environ.get("SM_PPI_DATA"):
+            study.table(name, seed_table(study, Path(folder) / "penn_bonus.csv"))
+        else:
+            print("No seeds table: set SM_PPI_DATA to the folder that holds penn_bonus.csv.")
 
 
 if __name__ == "__main__":

@@ -80,7 +80,8 @@ def test_the_bonus_experiment_does_not_hinge_on_the_seed(real_data):
         assert results.bse.iloc[0] == pytest.approx(0.0355, rel=0.025)
 
 
-def test_the_study_runs_in_quick_mode(capsys):
+def test_the_study_runs_in_quick_mode(capsys, monkeypatch):
+    monkeypatch.delenv("SM_PPI_DATA", raising=False)
     study.main(["--quick"])
     printed = capsys.readouterr().out
     assert "n = 2000, K = 5" in printed
