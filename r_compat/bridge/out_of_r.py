@@ -1,0 +1,59 @@
+"""R values as Python values, with every kind of NA kept missing."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from r_compat.bridge.into_r import NA_INTEGER
+from r_compat.bridge.startup import rinterface
+
+
+def out_of_r(value: Any) -> Any:
+    """Lists become dicts or lists; doubles, NumPy arrays; and other vectors, pandas arrays."""
+    base, kind = rinterface().baseenv, value.typeof.name
+    if kind == "NILSXP":
+        return None
+    attributes = {name: value.do_slot(name) for name in value.list_attrs()}
+    classes = list(attributes.get("class", ()))
+    if kind == "VECSXP":
+        items = [out_of_r(item) for item in rinterface().ListSexpVector(value)]
+        if "data.frame" in classes:
+            return _data_frame(items, attributes)
+        names = attributes.get("names")
+        return items if names is None else dict(zip(names, items, strict=True))
+    if kind == "STRSXP":
+        is_missing = _flat(base["is.na"](value)).astype(bool)
+        return pd.array(np.where(is_missing, None, np.array(list(value), dtype=object)), "string")
+    if kind not in ("REALSXP", "INTSXP", "LGLSXP") or "integer64" in classes:
+        raise ValueError(
+            f"an R {next(iter(value.rclass))!r} has no form in Python. Convert it in R to a data "
+            "frame, a list, or a numeric, logical or character vector."
+        )
+    numbers = _flat(value)
+    if "factor" in classes:
+        codes = np.maximum(numbers, 0) - 1
+        return pd.Categorical.from_codes(codes, list(attributes["levels"]), "ordered" in classes)
+    if kind != "REALSXP" and not classes and "dim" not in attributes:
+        integers = pd.arrays.IntegerArray(numbers.astype(np.int64), numbers == NA_INTEGER)
+        return integers.astype("boolean") if kind == "LGLSXP" else integers
+    # R's NA is a signaling NaN, on which NumPy would warn.
+    numbers = np.where(
+        np.isnan(numbers) if kind == "REALSXP" else numbers == NA_INTEGER, np.nan, numbers
+    )
+    if "Date" in classes or "POSIXct" in classes:
+        return pd.to_datetime(numbers, unit="D" if "Date" in classes else "s").array
+    if "difftime" in classes:
+        return pd.to_timedelta(out_of_r(base["as.double"](value, units="secs")), unit="s").array
+    return numbers.reshape(tuple(attributes.get("dim", [len(numbers)])), order="F")
+
+
+def _flat(vector: Any) -> np.ndarray:
+    # A memoryview cannot be empty.
+    return np.array(vector.memoryview()).ravel("F") if len(vector) else np.zeros(0, np.int32)
+
+
+def _data_frame(columns: list[Any], attributes: dict[str, Any]) -> pd.DataFrame:
+    row_names = attributes["row.names"]
+    index = list(row_names) if row_names.typeof.name == "STRSXP" else None
+    return pd.DataFrame(dict(enumerate(columns)), index).set_axis(list(attributes["names"]), axis=1)

@@ -1,0 +1,49 @@
+"""Compare a table of coefficients with R's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from r_compat.report import EXACT, compared
+
+ROUNDING = 1e-14
+
+
+def rounding_error(sample: Any) -> np.ndarray:
+    """How far the outcome's last digits move each coefficient: all there is in a perfect fit."""
+    design = sample.gold.exog[:, : sample.about.n_regressors]
+    return ROUNDING * np.abs(sample.gold.endog).max() / np.sqrt(np.mean(design**2, axis=0))
+
+
+def coefficient_rows(
+    results: Any, r: Mapping[str, np.ndarray], rounding: Any = 0.0
+) -> list[pd.DataFrame]:
+    """``r`` comes from ``coefficient_table`` in R. Tolerances are relative, so units cancel."""
+    terms, size = results.model.exog_names, np.abs(r["estimate"])
+    se = np.where(np.isfinite(r["se"]), r["se"], 0)
+    of_se = EXACT * se + rounding
+    of_estimate = EXACT * size + of_se
+    of_limit = of_estimate + of_se * r["critical"]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        # The error of t, times a bound on the density.
+        t = size / se
+        of_pvalue = np.nan_to_num((of_estimate + t * of_se) / se / (1 + t**2))
+    limits, cov = np.asarray(results.conf_int()), np.asarray(results.cov_params())
+    row, column = np.triu_indices(len(terms))
+    return [
+        compared("estimate", results.params, r["estimate"], of_estimate, terms),
+        compared("std.error", results.bse, r["se"], of_se, terms),
+        compared("p.value", results.pvalues, r["p"], np.maximum(of_pvalue, EXACT), terms),
+        compared("conf.low", limits[:, 0], r["low"], of_limit, terms),
+        compared("conf.high", limits[:, 1], r["high"], of_limit, terms),
+        compared(
+            "covariance",
+            cov[row, column],
+            r["vcov"][row, column],
+            of_se[row] * (se + of_se)[column] + of_se[column] * se[row],
+            [f"{terms[i]}, {terms[j]}" for i, j in zip(row, column, strict=True)],
+        ),
+        compared("df.residual", results.df_resid, r["df"], 0),
+    ]

@@ -1,0 +1,103 @@
+"""Results and tables as R objects, and R's tables in pandas."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from r_compat.bridge import call_for_object
+from r_compat.bridge.into_r import into_r
+from r_compat.bridge.out_of_r import out_of_r
+from r_compat.bridge.startup import rinterface
+from sm_ppi.design.columns import as_frame
+from sm_ppi.reporting.coefficients import CoefficientResults
+from sm_ppi.rts.results import RTSResults
+
+R_METHODS = str(Path(__file__).with_name("methods.R"))
+
+
+def to_r(value: Any) -> Any:
+    """Results or a table as an R object.
+
+    ``coef``, ``vcov``, ``confint``, ``nobs`` and ``print`` work on a regression's results, and so
+    do broom's ``tidy`` and ``glance``. The results of ``RTSTest`` become an ``htest``, and a table
+    a data frame.
+
+    Examples
+    --------
+    >>> import r_compat
+    >>> from rpy2 import robjects
+    >>> from sm_ppi import PPIOLS, datasets
+    >>> data = datasets.motwani_witten(100, 1000, rng=0)
+    >>> fit = r_compat.to_r(PPIOLS.from_formula("y ~ x1", data, "y_hat").fit())
+    >>> list(robjects.r["coef"](fit).names)
+    ['Intercept', 'x1']
+    """
+    bare = getattr(value, "_results", value)
+    if isinstance(bare, CoefficientResults):
+        return _list_class()(call_for_object("as_fit", fields=_fit_fields(value)))
+    if isinstance(bare, RTSResults):
+        return _list_class()(call_for_object("as_test", fields=_test_fields(value)))
+    if isinstance(value, pd.DataFrame) or hasattr(value, "to_pandas"):
+        return _list_class()(into_r(as_frame(value)))
+    raise TypeError(f"to_r takes sm_ppi's results or a table; got {type(value).__name__}.")
+
+
+def from_r(value: Any) -> Any:
+    """An R data frame, vector or list in pandas, with factors and every kind of NA kept.
+
+    Examples
+    --------
+    >>> import r_compat
+    >>> from rpy2 import robjects
+    >>> r_compat.from_r(robjects.r("data.frame(count = c(1L, NA))"))["count"].tolist()
+    [1, <NA>]
+    """
+    if not isinstance(value, rinterface().Sexp):
+        raise TypeError(f"from_r takes an rpy2 object; got {type(value).__name__}.")
+    return out_of_r(value)
+
+
+def _fit_fields(results: Any) -> dict[str, Any]:
+    steps = getattr(results, "steps", None)
+    return {
+        "coefficients": np.asarray(results.params),
+        "vcov": np.asarray(results.cov_params()),
+        "nobs": results.nobs,
+        "df.residual": results.df_resid if results.use_t else np.inf,
+        "steps": None if steps is None else vars(steps),
+        "tidy": results.tidy(conf_int=False),
+        "glance": results.glance(),
+        "summary": results.summary().as_text(),
+    }
+
+
+def _test_fields(results: Any) -> dict[str, Any]:
+    name = "least p-value" if results.is_adaptive else next(iter(results.aggregators))
+    sides = {"larger": "greater", "smaller": "less", "two-sided": "two.sided"}
+    return {
+        "statistic": {name: results.statistic},
+        "parameter": {"splits": results.n_splits, "subsamples": results.n_subsamples},
+        "p.value": results.pvalue,
+        "alternative": sides[results.alternative],
+        "method": f"Rank-transformed subsampling: {results.name}",
+        "data.name": results.formula or "data",
+        "split.statistics": results.split_statistics,
+        "null.distribution": results.null_distribution,
+    }
+
+
+@cache
+def _list_class() -> type:
+    """rpy2's list, which reticulate too can turn into the R object that it holds."""
+    rinterface()
+    from rpy2.robjects.vectors import ListVector
+
+    class RList(ListVector):
+        def hand_over(self) -> None:
+            call_for_object("hand_over", value=self)
+
+    call_for_object("register_with_reticulate", **{"class": f"{__name__}.RList"})
+    return RList

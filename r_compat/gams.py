@@ -1,0 +1,71 @@
+"""R's two GAM packages as relationship models of ``WangOLS``."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from r_compat.bridge import call, call_for_object, require
+from sm_ppi.design.columns import as_floats
+
+
+@dataclass(frozen=True)
+class FittedGam:
+    """``model`` is the R object, and ``sigma`` its residual standard deviation."""
+
+    package: str
+    model: Any
+    sigma: float
+
+    @classmethod
+    def of(cls, package: str, predicted: Any, gold: Any, options: dict[str, Any]) -> "FittedGam":
+        require(package)
+        rows = {"x": as_floats(predicted, "predicted"), "y": as_floats(gold, "gold")}
+        model = call_for_object(f"fit_{package}", **rows, **options)
+        return cls(package, model, float(call("smoother_sigma", model=model)[0]))
+
+    def predict(self, predicted: Any) -> np.ndarray:
+        """The expected gold value at each prediction."""
+        require(self.package)  # results may have been loaded in a new process
+        return call("predict_smoother", model=self.model, x=as_floats(predicted, "predicted"))
+
+
+@dataclass(frozen=True)
+class MgcvGam:
+    """``mgcv::gam(gold ~ s(predicted, k, bs), method)``, with mgcv's defaults.
+
+    Examples
+    --------
+    >>> import r_compat
+    >>> from sm_ppi import WangOLS, datasets
+    >>> model = WangOLS.from_formula("y ~ x1", datasets.motwani_witten(100, 1000, rng=0), "y_hat")
+    >>> smoother = r_compat.MgcvGam(k=6, bs="cr", method="REML")
+    >>> list(model.fit("parametric", relationship=smoother).relationship_fit.model.rclass)
+    ['gam', 'glm', 'lm']
+    """
+
+    k: int = -1
+    bs: str = "tp"
+    method: str = "GCV.Cp"
+
+    def fit(self, predicted: Any, gold: Any) -> FittedGam:
+        return FittedGam.of("mgcv", predicted, gold, asdict(self))
+
+
+@dataclass(frozen=True)
+class GamGam:
+    """``gam::gam(gold ~ s(predicted, df))``, the smoother of Wang's own code.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import r_compat
+    >>> x = np.linspace(0, 1, 50)
+    >>> r_compat.GamGam().fit(x, 2 * x + 0.01 * np.cos(300 * x)).predict([0.5]).round(1)
+    array([1.])
+    """
+
+    df: float = 4
+
+    def fit(self, predicted: Any, gold: Any) -> FittedGam:
+        return FittedGam.of("gam", predicted, gold, asdict(self))

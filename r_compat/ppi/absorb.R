@@ -1,0 +1,89 @@
+# Absorbed fixed effects. Each of `factors` covers all rows, the labeled ones first.
+
+absorbed <- function(study, factors, method) {
+  factors <- lapply(factors, recoded)
+  labeled <- seq_along(study$gold$y)
+  on_labeled <- lapply(factors, function(codes) recoded(codes[labeled]))
+  study$is_selected <- TRUE
+  if (method == "labeled" || !length(study$unlabeled$y)) {
+    study$held <- demeaned(study$held, on_labeled)
+    return(within_labeled(study, on_labeled))
+  }
+
+  raw <- all_rows(study)
+  everyone <- demeaned(raw, factors)
+  study$held <- subset_rows(everyone, labeled)
+  study$unlabeled <- subset_rows(everyone, -labeled)
+  has_whole_groups <- vapply(factors, function(codes) !any(codes[-labeled] %in% codes[labeled]), NA)
+  if (any(has_whole_groups) && method != "naive") {
+    study$proxy <- demeaned(study$proxy, on_labeled)
+    return(within_labeled(study, on_labeled))
+  }
+
+  n_effects <- costly_effects(factors, raw$unit, study$is_clustered)
+  study$inflation <- length(raw$y) / max(length(raw$y) - n_effects, 1)
+  if (method == "naive") {
+    return(utils::modifyList(study, list(gold = study$held, n_absorbed = n_effects)))
+  }
+  partly_labeled(study, raw, factors[[1]])
+}
+
+# The gold outcome keeps its group effect, less what the predictions' group effect explains.
+partly_labeled <- function(study, raw, codes) {
+  labeled <- seq_along(study$gold$y)
+  effect <- raw$y[labeled] - study$held$y
+  varies <- diff(range(effect)) > 1e-8 * diff(range(raw$y)) && diff(range(raw$y)) > 0
+  controls <- cbind(rep(1, length(effect)), if (varies) effect - mean(effect))
+  columns <- cbind(study$gold$y, columns_of(study$held))
+  columns <- residuals(lm(columns ~ controls - 1, weights = study$gold$w))
+
+  is_balanced <- length(unique(study$probability)) <= 1 && is_nested(codes, raw$w)
+  if (is_balanced && study$is_clustered && is_nested(codes, raw$unit)) {
+    gls <- quasi_demeaned(columns, recoded(codes[labeled]), tabulate(codes)[codes[labeled]])
+    columns <- gls$columns
+    study$gold$w <- study$gold$w / gls$kept
+  }
+  study$proxy <- with_columns(study$gold, columns[, -1])
+  study$gold <- with_columns(study$gold, columns[, -2])
+  if (study$is_clustered) study$n_clusters <- informative_clusters(study$held)
+  study
+}
+
+# Random-effects GLS, on the gold outcome, the prediction and the design. `kept` is the share of
+# each row's expected moment that it leaves, averaged over groups of about the same size.
+quasi_demeaned <- function(columns, codes, sizes) {
+  n <- length(codes)
+  df_within <- n - max(codes) - (ncol(columns) - 2)
+  if (df_within < 5) {
+    return(list(columns = columns, kept = 1))
+  }
+  means <- group_means(columns, codes, rep(1, n))
+  squares <- function(values) deviance(lm(values[, 1] ~ values[, -(1:2)] - 1))
+  noise <- squares(columns - means) / df_within
+  between <- max(squares(columns) / (n - ncol(columns)) - noise, 0)
+  labels <- tabulate(codes)[codes]
+  kappa <- pmin(labels * between / (noise + labels * between), 1 - 1e-6)
+  kept <- 1 - kappa * (sizes - labels) / (labels * pmax(sizes - 1, 1))
+  list(columns = columns - (1 - sqrt(1 - kappa)) * means, kept = ave(kept, floor(log(sizes, 1.25))))
+}
+
+within_labeled <- function(study, factors) {
+  study$gold <- demeaned(study$gold, factors)
+  study$n_absorbed <- costly_effects(factors, study$gold$unit, study$is_clustered)
+  study$inflation <- 1 / (1 - study$n_absorbed / length(study$gold$y))
+  if (study$is_clustered) study$n_clusters <- informative_clusters(study$gold)
+  study
+}
+
+# Effects that are nested in the clusters cost no degrees of freedom.
+costly_effects <- function(factors, unit, is_clustered) {
+  across <- Filter(function(codes) !is_clustered || !is_nested(codes, unit), factors)
+  sum(vapply(across, max, 0) - 1) + (length(across) == length(factors))
+}
+
+informative_clusters <- function(rows) {
+  sizes <- abs(cbind(rows$X, rows$Z))
+  length(unique(rows$unit[colSums(t(sizes) > 1e-8 * apply(sizes, 2, max)) > 0]))
+}
+
+is_nested <- function(codes, values) all(values == values[match(codes, codes)])

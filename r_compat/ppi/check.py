@@ -1,0 +1,91 @@
+"""Hand a prediction-powered fit's design and settings to R."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from r_compat.bridge import call, require
+from r_compat.coefficients import coefficient_rows, rounding_error
+from r_compat.report import EXACT, CrossCheck, compared
+from r_compat.sample import checkable_sample, sample_for_r
+from sm_ppi.design.sample import Sample
+from sm_ppi.ppi.equations.glm import Likelihood
+from sm_ppi.ppi.equations.iv import TwoStage
+from sm_ppi.ppi.equations.quantile import Quantile
+
+MAX_CROSSED_LEVELS = 5000
+
+
+def check_ppi(results: Any) -> CrossCheck:
+    sample = checkable_sample(results)
+    model, design = _model(results), _design(sample)
+    require("sandwich", *["quantreg"] * ("q" in model), *["Matrix"] * (len(sample.absorbed) > 1))
+    settings = vars(results.settings)
+    r = call("fit_ppi", data=sample_for_r(sample), design=design, model=model, settings=settings)
+    rows = coefficient_rows(results, r, rounding_error(sample))
+    if "shares" in r:
+        steps = results.steps
+        terms = [f"{value:g}" for value in steps.values]
+        rows.append(compared("share up to", steps.shares, r["shares"], EXACT, terms))
+        rows.append(compared("SE of share up to", steps.errors, r["errors"], EXACT, terms))
+    if "first_stage" in r:
+        stage = results.first_stage
+        for name, values in zip(["partial R2", "F"], r["first_stage"], strict=True):
+            quantity, terms = f"first stage {name}", stage.index
+            rows.append(compared(quantity, stage[name], values, EXACT * (1 + values), terms))
+    return CrossCheck.of(rows, list(r["notes"]))
+
+
+def _model(results: Any) -> dict[str, Any]:
+    equation = results.equation
+    if isinstance(equation, Likelihood):
+        return {"kind": "glm", "link": equation.link}
+    if not isinstance(equation, Quantile):
+        return {"kind": "iv" if isinstance(equation, TwoStage) else "ols"}
+    if results.steps is not None:
+        return {"kind": "discrete", "q": equation.q, "values": results.steps.values}
+    recorded = _RecordedQuantile(equation.q)
+    results.model._results(recorded, results.sample, results.settings)
+    return {"kind": "quantile", "q": equation.q, "tie_breaks": recorded.solutions}
+
+
+@dataclass(frozen=True)
+class _RecordedQuantile(Quantile):
+    """Keeps its solutions. Where many are optimal, R must know which one to go on from."""
+
+    solutions: list[np.ndarray] = field(default_factory=list)
+
+    def _params(self, *arguments: Any, **options: Any) -> np.ndarray:
+        self.solutions.append(super()._params(*arguments, **options))
+        return self.solutions[-1]
+
+
+def _design(sample: Sample) -> dict[str, Any]:
+    about, keep = sample.about, sample.unlabeled.keep
+    is_estimated = about.label_prob == "estimate"
+    factors = [
+        np.concatenate([labeled, stored if keep is None else stored[keep]])
+        for labeled, stored in sample.absorbed
+    ]
+    if sum(sorted(len(np.unique(codes)) for codes in factors)[:-1]) > MAX_CROSSED_LEVELS:
+        raise ValueError(
+            f"cross_check takes up to {MAX_CROSSED_LEVELS:,} absorbed levels beside those of the "
+            f"largest factor, and {about.absorb} have more. Check the fit to a subset of them."
+        )
+    mistakes = [
+        {
+            "y": mistake.endog,
+            "columns": sample.gold.exog if mistake.exog is None else mistake.exog[:],
+            "share": mistake.share,
+        }
+        for mistake in sample.mistakes
+    ]
+    return {
+        "probability": None if is_estimated else sample.label_prob,
+        "is_estimated": is_estimated,
+        "is_clustered": sample.gold.groups is not None,
+        "has_predicted_column": about.column_is_predicted.any(),
+        "factors": factors,
+        "mistakes": mistakes,
+    }

@@ -1,0 +1,50 @@
+# The entry point for the prediction-powered models.
+#
+# A set of rows is a list of y, the regressors X, the instruments Z, the weights w, the offset, and
+# the unit that the jackknife leaves out. A study holds four such sets:
+#   gold, proxy  the labeled rows, with gold and with predicted values
+#   held         the labeled rows as they enter the fit to all rows
+#   unlabeled    the rest
+
+fit_ppi <- function(data, design, model, settings) {
+  study <- study_of(data, design, settings)
+  if (model$kind == "discrete") {
+    return(discrete_quantile(study, model, settings))
+  }
+  study <- orthonormalized(study)
+  equation <- switch(model$kind,
+    ols = least_squares(),
+    glm = likelihood(model$link),
+    iv = two_stage(),
+    quantile = regression_quantile(model$q, lapply(model$tie_breaks, backsolve, r = study$P))
+  )
+  fit <- estimate(equation, study, settings)
+  to_original <- study$P %*% fit$jacobian
+  table <- coefficient_table(
+    study$P %*% fit$coef, study$inflation * to_original %*% fit$vcov %*% t(to_original),
+    residual_df(study, settings, fit), settings$use_t, to_original %*% fit$blind
+  )
+  if (model$kind == "iv") table$first_stage <- first_stage(study, settings$cov_type)
+  c(table, list(notes = as.character(equation$notes())))
+}
+
+estimate <- function(equation, study, settings) {
+  if (settings$method == "naive") {
+    single_fit(equation, reference_rows(study), study, settings$cov_type)
+  } else if (settings$method == "labeled" || !length(study$unlabeled$y)) {
+    single_fit(equation, study$gold, study, settings$cov_type)
+  } else if (settings$method == "tuned") {
+    tuned_fit(equation, study, settings$cov_type)
+  } else {
+    equation$ppi_fit(equation, study, settings$lam, settings$cov_type)
+  }
+}
+
+residual_df <- function(study, settings, fit) {
+  is_naive <- settings$method == "naive"
+  if (study$is_clustered) {
+    return((if (is_naive) fit$n_units else study$n_clusters) - 1)
+  }
+  rows <- if (is_naive) reference_rows(study) else study$gold
+  nrow(rows$X) - ncol(rows$X) - study$n_absorbed
+}

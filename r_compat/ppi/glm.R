@@ -1,0 +1,87 @@
+# Logit, probit and Poisson regression.
+
+# The first derivative of the log likelihood in the linear predictor, and minus the second.
+derivatives <- function(link, y, eta) {
+  mills <- function(eta) exp(dnorm(eta, log = TRUE) - pnorm(eta, log.p = TRUE))
+  switch(link,
+    poisson = list(score = y - exp(eta), curvature = exp(eta)),
+    logit = list(score = y * plogis(-eta) - (1 - y) * plogis(eta), curvature = dlogis(eta)),
+    probit = {
+      up <- mills(eta)
+      down <- mills(-eta)
+      list(
+        score = y * up - (1 - y) * down,
+        curvature = y * up * (up + eta) + (1 - y) * down * (down - eta)
+      )
+    }
+  )
+}
+
+likelihood_at <- function(link, coef, limits = c(-Inf, Inf)) {
+  function(rows) {
+    eta <- pmin(pmax(drop(rows$X %*% coef), limits[1]), limits[2]) + rows$offset
+    c(list(design = rows$X), derivatives(link, rows$y, eta))
+  }
+}
+
+# The root of the sum of `signs` times the mean scores of `sets`, and that sum's Hessian.
+score_root <- function(link, start, sets, signs) {
+  total <- function(of_rows) {
+    Reduce(`+`, Map(function(rows, sign) sign * of_rows(rows) / sum(rows$w), sets, signs))
+  }
+  coef <- start
+  for (iteration in 1:200) {
+    linear <- likelihood_at(link, coef)
+    hessian <- total(function(rows) hessian_of(linear, rows))
+    step <- solve(hessian, total(function(rows) colSums(row_scores(linear, rows))))
+    moved <- sqrt(mean((sets[[1]]$X %*% step)^2))
+    coef <- coef + step / max(moved, 1)
+    if (moved < 1e-12) {
+      return(list(coef = coef, hessian = hessian))
+    }
+  }
+  stop("Newton's method found no root of the score")
+}
+
+likelihood <- function(link) {
+  family <- if (link == "poisson") quasipoisson() else quasibinomial(link)
+  equation(
+    solve = function(rows) {
+      model <- glm(y ~ X - 1, family, rows, w / mean(w), offset = offset, control = list(maxit = 200))
+      # glm stops when the deviance settles, at about half the digits.
+      beta <- score_root(link, coef(model), list(rows), 1)$coef
+      standardized(beta, likelihood_at(link, beta), rows)
+    },
+    # One Newton step from beta. A predicted regressor may not move a row far past the gold ones.
+    predicted_side = function(fit, study) {
+      limits <- range(study$gold$X %*% fit$coef) + c(-1, 1) * if (study$has_predicted_column) 1 else Inf
+      fit$linear <- rotated(likelihood_at(link, fit$coef, limits), fit$basis)
+      function(rows) fit
+    },
+    ppi_fit = function(equation, study, lam, cov_type) rectified(link, equation, study, lam, cov_type),
+    dispersion = function(fit, rows) 1
+  )
+}
+
+# The estimator of Angelopoulos et al.: the root of the rectified score.
+rectified <- function(link, equation, study, lam, cov_type) {
+  fit <- equation$solve(study$gold)
+  sets <- list(study$gold, reference_rows(study), study$proxy)
+  root <- score_root(link, fit$coef, sets, c(1, lam, -lam))
+  linear <- rotated(likelihood_at(link, root$coef), fit$basis)
+  mass <- sum(study$gold$w)
+
+  changes <- lapply(sets, function(rows) {
+    scores <- row_scores(linear, rows)
+    centered <- scores - outer(rows$w, colSums(scores) / sum(rows$w))
+    left <- sum(rows$w) - (cov_type != "HC0") * drop(sum_by_unit(rows$w, rows$unit, study))
+    mass * sum_by_unit(centered, rows$unit, study) / left
+  })
+  vcov <- crossprod(changes[[1]] + lam * (changes[[2]] - changes[[3]]))
+  if (cov_type != "HC0") vcov <- with_phantom(vcov, changes[[1]], linear, study)
+  hessian <- mass * t(fit$basis) %*% root$hessian %*% fit$basis
+  list(
+    coef = root$coef, jacobian = fit$basis %*% solve(hessian), vcov = vcov,
+    blind = hessian %*% linear_fit(fit$linear, study$gold, study)$blind
+  )
+}

@@ -1,0 +1,76 @@
+# One linearized fit, and how it changes when a unit is left out.
+#
+# A linearization is a function of rows. It gives each row's `design`, `score` and `curvature` in
+# the equation sum(w * design * (score - curvature * design %*% step)) = 0, which lm solves.
+
+FULL_LEVERAGE <- 1 - 1e-8
+
+# `root` %*% t(`root`) is the pseudo-inverse of `gram`, and `null` spans its null space.
+inverse_root <- function(gram) {
+  axes <- eigen(gram, symmetric = TRUE)
+  kept <- axes$values > 1e-12 * max(axes$values, 0)
+  list(
+    root = t(t(axes$vectors[, kept, drop = FALSE]) / sqrt(axes$values[kept])),
+    null = axes$vectors[, !kept, drop = FALSE]
+  )
+}
+
+hessian_of <- function(linear, rows) {
+  terms <- linear(rows)
+  crossprod(terms$design * sqrt(rows$w * terms$curvature))
+}
+
+row_scores <- function(linear, rows) with(linear(rows), design * score * rows$w)
+
+# A row for each of the study's units, which is zero for those that `unit` does not name.
+sum_by_unit <- function(values, unit, study) {
+  sums <- matrix(0, study$n_units, NCOL(values))
+  sums[sort(unique(unit)), ] <- rowsum(values, unit)
+  sums
+}
+
+# `changes` are the sandwich's influences, and `left_out` the same with the leverage factor.
+# With `quick`, units of negligible leverage get no factor: unlabeled rows, or light clusters.
+linear_fit <- function(linear, rows, study, quick = FALSE) {
+  terms <- linear(rows)
+  axes <- inverse_root(hessian_of(linear, rows))
+  if (!ncol(axes$root)) {
+    none <- matrix(0, study$n_units, nrow(axes$null))
+    return(list(step = none[1, ], changes = none, left_out = none, blind = axes$root, null = axes$null))
+  }
+  design <- terms$design %*% axes$root # its Hessian is the identity, and so is the bread
+  curvature <- pmax(terms$curvature, 1e-14 * mean(terms$curvature))
+  model <- lm(terms$score / curvature ~ design - 1, weights = rows$w * curvature)
+  rooted <- design * sqrt(weights(model))
+
+  changes <- left_out <- sum_by_unit(sandwich::estfun(model), rows$unit, study)
+  leverage <- drop(sum_by_unit(rowSums(rooted^2), rows$unit, study))
+  if (study$is_clustered) {
+    adjusted <- which(leverage >= if (quick) 0.01 else .Machine$double.xmin)
+    one_by_one <- adjusted
+  } else {
+    adjusted <- if (quick) study$gold$unit else rows$unit
+    left_out[adjusted, ] <- changes[adjusted, ] / (1 - leverage[adjusted])
+    one_by_one <- adjusted[leverage[adjusted] > FULL_LEVERAGE]
+  }
+
+  blind <- matrix(0, ncol(design), 0)
+  members <- split(seq_along(rows$unit), factor(rows$unit, one_by_one))
+  for (i in seq_along(one_by_one)) {
+    unit <- one_by_one[i]
+    share <- eigen(crossprod(rooted[members[[i]], , drop = FALSE]), symmetric = TRUE)
+    alone <- share$values > FULL_LEVERAGE # without this unit, these directions are unknown
+    others <- share$vectors[, !alone, drop = FALSE]
+    along <- crossprod(others, changes[unit, ])
+    changes[unit, ] <- others %*% along
+    left_out[unit, ] <- others %*% (along / (1 - share$values[!alone]))
+    if (any(alone)) blind <- cbind(blind, share$vectors[, alone])
+  }
+  list(
+    step = drop(axes$root %*% coef(model)), root = axes$root, null = axes$null,
+    changes = changes %*% t(axes$root), left_out = left_out %*% t(axes$root),
+    blind = axes$root %*% blind
+  )
+}
+
+changes_for <- function(fit, cov_type) if (cov_type == "HC0") fit$changes else fit$left_out

@@ -1,0 +1,93 @@
+# Regression quantiles. The three fits are least squares on the quantile score; the corrected
+# score is then solved for the coefficients, and a density estimate scales its covariance.
+
+regression_quantile <- function(q, tie_breaks) {
+  broke_tie <- FALSE
+  # The coefficients at which the summed score is -tilt.
+  solution <- function(rows, tilt = numeric(ncol(rows$X))) {
+    own <- tilted_rq(rows, q, tilt)
+    theirs <- unlist(tie_breaks[1])
+    tie_breaks <<- tie_breaks[-1]
+    residuals <- function(coef) rows$y - drop(rows$X %*% coef)
+    loss <- function(coef) sum(rows$w * residuals(coef) * (q - (residuals(coef) < 0)))
+    is_same <- is.null(theirs) || max(abs(rows$X %*% (theirs - own))) < 1e-10 * sd(residuals(own))
+    if (is_same || loss(theirs) - loss(own) - sum(tilt * (theirs - own)) > 1e-11 * loss(own)) {
+      return(own)
+    }
+    broke_tie <<- TRUE
+    theirs
+  }
+  scored <- function(coef, score_of) {
+    function(rows) {
+      list(design = rows$X, score = score_of(rows$y - drop(rows$X %*% coef), rows), curvature = 1)
+    }
+  }
+
+  equation(
+    solve = function(rows) {
+      beta <- solution(rows)
+      signs <- function(residuals, rows) q - ifelse(is_on_fit(residuals, rows), 0.5, residuals < 0)
+      standardized(beta, scored(beta, signs), rows)
+    },
+    # The score at the predictions' own quantile, smoothed by their error.
+    predicted_side = function(fit, study) {
+      gamma <- solution(all_rows(study))
+      own <- study$proxy$y - drop(study$proxy$X %*% gamma)
+      smooth_signs <- function(residuals, rows) 0 * residuals
+      if (diff(range(own)) > 1e-11 * max(abs(study$proxy$y))) {
+        correlation <- cor(own, study$gold$y - drop(study$gold$X %*% fit$coef))
+        noise <- sqrt(max(1 - correlation^2, 0)) / max(abs(correlation), 0.3)
+        width <- robust_sd(own) * max(0.7 * noise, 0.5 * length(own)^(-1 / 3))
+        smooth_signs <- function(residuals, rows) q - pnorm(-residuals / width)
+      }
+      function(rows) list(coef = gamma, linear = rotated(scored(gamma, smooth_signs), fit$basis))
+    },
+    conclude = function(fit, rows, correction) {
+      tilt <- solve(t(fit$basis), correction)
+      design <- rows$X %*% fit$basis
+      density <- powell_density(rows$y - drop(rows$X %*% fit$coef), rows, q)
+      list(
+        coef = if (any(tilt != 0)) solution(rows, tilt) else fit$coef,
+        jacobian = fit$basis %*% solve(crossprod(design * rows$w * density, design))
+      )
+    },
+    notes = function() {
+      if (broke_tie) {
+        paste(
+          "A quantile fit has several solutions, or quantreg stopped just short of one. R",
+          "confirmed that Python's is as good as its own, and went on from it."
+        )
+      }
+    }
+  )
+}
+
+# One more row, far above the fit, adds `tilt` to the score.
+tilted_rq <- function(rows, q, tilt) {
+  start <- lm(y ~ X - 1, rows, weights = w)
+  y <- rows$w * residuals(start)
+  X <- rbind(rows$w * rows$X, tilt / q)
+  method <- if (nrow(X) <= 20000) "br" else "fn" # the simplex method is exact, but quadratic
+  scale <- max(mean(abs(y)), .Machine$double.xmin)
+  X_scale <- max(abs(X))
+  # It warns of several solutions, which the caller deals with.
+  fit <- suppressWarnings(quantreg::rq.fit(X / X_scale, c(y / scale, 10 * nrow(X)), q, method))
+  unname(coef(start) + coef(fit) * scale / X_scale)
+}
+
+is_on_fit <- function(residuals, rows) {
+  abs(residuals) <= 1e-7 * mean(abs(residuals)) + 1e-13 * abs(rows$y)
+}
+
+robust_sd <- function(values) {
+  spread <- sqrt(mean((values - mean(values))^2))
+  if (IQR(values) > 0) min(spread, IQR(values) / 1.349) else spread
+}
+
+# Powell's kernel estimate, at Hall and Sheather's bandwidth. Rows on the fit count half.
+powell_density <- function(residuals, rows, q) {
+  z <- qnorm(q)
+  share <- (1.96^2 * 1.5 * dnorm(z)^2 / (2 * z^2 + 1) / length(residuals))^(1 / 3)
+  width <- robust_sd(residuals) * share / dnorm(z)
+  dnorm(residuals, sd = width) * ifelse(is_on_fit(residuals, rows), 0.5, 1)
+}

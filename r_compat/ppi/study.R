@@ -1,0 +1,69 @@
+# The rows and weights of each fit, given the sampling design.
+
+study_of <- function(data, design, settings) {
+  probability <- if (design$is_estimated) label_probabilities(data) else design$probability
+  study <- c(data, design[c("is_clustered", "has_predicted_column")], list(
+    held = data$proxy, probability = probability, is_selected = !is.null(probability),
+    n_units = max(data$gold$unit, data$unlabeled$unit),
+    n_clusters = length(unique(data$gold$unit)), n_absorbed = 0, inflation = 1
+  ))
+  if (study$is_selected) study$gold$w <- study$proxy$w <- data$gold$w / probability
+  if (length(design$factors)) study <- absorbed(study, design$factors, settings$method)
+  study$mistakes <- lapply(design$mistakes, function(mistake) {
+    # Added as a shift, since the gold values may have been demeaned.
+    shift <- cbind(mistake$y, mistake$columns) - columns_of(data$gold)
+    c(with_columns(study$gold, columns_of(study$gold) + shift), share = mistake$share)
+  })
+  study
+}
+
+label_probabilities <- function(data) {
+  everyone <- stacked(data$proxy, data$unlabeled)
+  is_labeled <- seq_along(everyone$y) <= length(data$proxy$y)
+  if (all(is_labeled)) {
+    return(as.double(is_labeled))
+  }
+  features <- cbind(columns_of(everyone), everyone$w, everyone$offset)
+  decomposed <- qr(cbind(1, sweep(features, 2, features[1, ])))
+  design <- qr.Q(decomposed)[, seq_len(decomposed$rank), drop = FALSE]
+  logit <- glm(is_labeled ~ design - 1, binomial, control = list(epsilon = 1e-13, maxit = 100))
+  unname(fitted(logit)[is_labeled])
+}
+
+orthonormalized <- function(study) {
+  study$P <- orthonormalizer(study$gold$X, study$gold$w)
+  of_instruments <- if (ncol(study$gold$Z)) orthonormalizer(study$gold$Z, study$gold$w)
+  convert <- function(rows) {
+    rows$X <- rows$X %*% study$P
+    if (ncol(rows$Z)) rows$Z <- rows$Z %*% of_instruments
+    rows
+  }
+  sets <- c("gold", "proxy", "held", "unlabeled")
+  study$regressors <- study$gold$X
+  study[sets] <- lapply(study[sets], convert)
+  study$mistakes <- lapply(study$mistakes, convert)
+  study
+}
+
+all_rows <- function(study) stacked(study$held, study$unlabeled)
+
+# Under selected labeling, the unlabeled rows alone misrepresent the population.
+reference_rows <- function(study) if (study$is_selected) all_rows(study) else study$unlabeled
+
+stacked <- function(top, bottom) {
+  Map(function(a, b) if (is.matrix(a)) rbind(a, b) else c(a, b), top, bottom)
+}
+
+subset_rows <- function(rows, at) {
+  lapply(rows, function(part) if (is.matrix(part)) part[at, , drop = FALSE] else part[at])
+}
+
+columns_of <- function(rows) cbind(rows$y, rows$X, rows$Z)
+
+with_columns <- function(rows, columns) {
+  first <- seq_len(1 + ncol(rows$X))
+  rows$y <- columns[, 1]
+  rows$X <- columns[, first[-1], drop = FALSE]
+  rows$Z <- columns[, -first, drop = FALSE]
+  rows
+}

@@ -1,0 +1,65 @@
+# The tuned estimator: M blends the best matrix with the best single number.
+
+ONE_PASS_ROWS <- 200000
+
+tuned_fit <- function(equation, study, cov_type) {
+  fits <- three_fits(equation, study, all_rows(study), quick = TRUE)
+  if (!study$is_clustered && length(study$unlabeled$y) >= ONE_PASS_ROWS) {
+    fits$all <- at_labeled_fit(fits$all, fits$labeled$step, study)
+  }
+  usable <- tested_directions(fits, study)
+  is_tuned_on <- study$is_clustered | seq_len(study$n_units) %in% study$gold$unit
+  best <- best_blend(
+    fits$gold$left_out, (fits$all$left_out - fits$labeled$left_out) %*% usable, is_tuned_on,
+    study$n_clusters
+  )
+  M <- best$M %*% usable
+  changes <- if (cov_type == "HC0") changes_at(M, fits, cov_type) else best$changes
+  corrected(equation, study, fits, M, changes, fits$gold$blind, cov_type)
+}
+
+# `a` and `d` are the units' changes in beta and in gamma_all - gamma_labeled. A unit that M was
+# tuned on gets the change that it has when M is tuned without it.
+best_blend <- function(a, d, is_tuned_on, n_labeled_units) {
+  k <- ncol(a)
+  if (all(d == 0)) {
+    return(list(M = matrix(0, k, k), changes = a))
+  }
+  inverse <- tcrossprod(inverse_root(crossprod(d))$root)
+  Lam <- -crossprod(a, d) %*% inverse
+  leverage <- is_tuned_on * rowSums((d %*% inverse) * d)
+  by_matrix <- (a + d %*% t(Lam)) / pmax(1 - leverage, 1e-8)
+
+  lam <- -sum(a * d) / sum(d^2)
+  lam_without <- -(sum(a * d) - rowSums(a * d)) /
+    pmax(sum(d^2) - is_tuned_on * rowSums(d^2), 1e-8 * sum(d^2))
+  by_number <- a + lam_without * d
+
+  blend <- function(s) s * by_matrix + (1 - s) * by_number
+  log_det <- function(s) determinant(crossprod(blend(s)) + diag(1e-10 * sum(a^2), k))$modulus
+  shares <- if (n_labeled_units > k + 1) seq(0, 1, by = 0.25) else 0
+  sizes <- sapply(shares, log_det)
+  s <- shares[sizes <= min(sizes) + 1e-7][1]
+  list(M = s * Lam + (1 - s) * diag(lam, k), changes = blend(s))
+}
+
+# The projection on the directions in which the labeled predictions leave residuals.
+tested_directions <- function(fits, study) {
+  k <- ncol(study$gold$X)
+  scale <- sum(study$proxy$w * fits$labeled$linear(study$proxy)$score^2)
+  if (sum(fits$labeled$left_out^2) <= 1e-25 * scale) {
+    return(matrix(0, k, k))
+  }
+  untested <- cbind(fits$labeled$null, fits$labeled$blind, fits$all$blind)
+  tcrossprod(inverse_root(tcrossprod(untested))$null)
+}
+
+# With many unlabeled rows, their residuals are taken at the labeled rows' fit.
+at_labeled_fit <- function(side, step, study) {
+  rows <- study$unlabeled
+  terms <- side$linear(rows)
+  residuals <- terms$score - terms$curvature * drop(terms$design %*% step)
+  changes <- (rows$w * residuals * terms$design) %*% tcrossprod(side$root)
+  side$changes[rows$unit, ] <- side$left_out[rows$unit, ] <- changes
+  side
+}

@@ -1,0 +1,144 @@
+import numpy as np
+import pytest
+
+from sm_ppi import PPIGLM, PPIIV, PPIOLS, PPIQuantReg
+from tests.r_compat.studies import assert_passes, study
+
+pytestmark = pytest.mark.r
+
+DATA = study()
+METHODS = ["tuned", "ppi", "labeled", "naive"]
+CLUSTERS = {"cov_type": "cluster", "cov_kwds": {"groups": "firm"}}
+COVARIANCES = {"HC3": {"cov_type": "HC3"}, "HC0": {"cov_type": "HC0"}, "cluster": CLUSTERS}
+# The class, the formula's start, the outcome's prediction, and the options of the model and the fit.
+MODELS = {
+    "ols": (PPIOLS, "y ~ x + g", {"y": "y_hat"}, {}, {}),
+    "binary ols": (PPIOLS, "yes ~ x", {"yes": "yes_hat"}, {}, {}),
+    "logit": (PPIGLM, "yes ~ x", {"yes": "yes_hat"}, {}, {}),
+    "probit": (PPIGLM, "yes ~ x", {"yes": "yes_hat"}, {"family": "probit", "offset": "pi"}, {}),
+    "poisson": (
+        PPIGLM,
+        "count ~ x",
+        {"count": "count_hat"},
+        {"family": "poisson", "exposure": "exposure"},
+        {},
+    ),
+    "iv": (PPIIV, "y ~ 1 + v + [x ~ z + z2]", {"y": "y_hat"}, {}, {}),
+    "quantile": (PPIQuantReg, "y ~ x", {"y": "y_hat"}, {}, {"q": 0.3}),
+    "group medians": (PPIQuantReg, "y ~ g", {"y": "y_hat"}, {}, {}),
+    "median": (PPIQuantReg, "y ~ 1", {"y": "y_hat"}, {}, {}),
+    "discrete": (PPIQuantReg, "count ~ 1", {"count": "count_hat"}, {}, {"q": 0.6}),
+}
+
+
+def fit(name, method, data=DATA, regressor=None, design=None, **options):
+    model, formula, predicted, of_model, of_fit = MODELS[name]
+    if regressor:
+        formula, predicted = f"{formula} + {regressor}", predicted | {regressor: f"{regressor}_hat"}
+    model = model.from_formula(formula, data, predicted, **of_model, **design or {})
+    return model.fit(method, **of_fit, **options)
+
+
+@pytest.mark.parametrize("covariance", COVARIANCES)
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("name", MODELS)
+def test_every_model_method_and_covariance(name, method, covariance):
+    assert_passes(fit(name, method, **COVARIANCES[covariance]))
+
+
+@pytest.mark.parametrize("method", ["labeled", "naive"])
+@pytest.mark.parametrize("name", ["ols", "logit", "poisson", "iv"])
+def test_model_based_covariance(name, method):
+    assert_passes(fit(name, method, cov_type="nonrobust"))
+
+
+@pytest.mark.parametrize(
+    "method, label_prob", [("tuned", "pi"), ("ppi", "estimate"), ("naive", "pi")]
+)
+@pytest.mark.parametrize("name", MODELS)
+def test_weights_and_label_probabilities(name, method, label_prob):
+    assert_passes(fit(name, method, design={"weights": "w", "label_prob": label_prob}))
+
+
+@pytest.mark.parametrize("method", ["tuned", "ppi"])
+@pytest.mark.parametrize("regressor", ["u", "yes"])
+@pytest.mark.parametrize("name", ["ols", "poisson", "iv", "quantile"])
+def test_predicted_regressor_with_every_other_option(name, regressor, method):
+    design = {"weights": "w", "label_prob": "pi"}
+    assert_passes(fit(name, method, regressor=regressor, design=design, **CLUSTERS))
+
+
+@pytest.mark.parametrize("name", ["ols", "logit", "iv", "quantile"])
+def test_lam_and_the_normal_law(name):
+    assert_passes(fit(name, "ppi", lam=0.4, use_t=False))
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    "design, options",
+    [
+        ({"absorb": "firm"}, {}),
+        ({"absorb": "firm", "weights": "w", "label_prob": "pi"}, {"cov_type": "HC3"}),
+        ({"absorb": ["firm", "year"]}, {}),
+        ({"absorb": ["year", "firm"], "weights": "w"}, {"cov_kwds": {"groups": "firm"}}),
+    ],
+)
+@pytest.mark.parametrize("name", ["ols", "iv"])
+def test_absorbed_effects(name, design, options, method):
+    assert_passes(fit(name, method, design=design, **options))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_wholly_labeled_groups(method):
+    data = study(whole_firms=True)
+    assert_passes(fit("ols", method, data, regressor="u", design={"absorb": "firm"}))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_row_labeled(name):
+    assert_passes(fit(name, "tuned", DATA.dropna()))
+
+
+def test_predictions_that_weak_instruments_barely_move():
+    data = DATA.assign(x=DATA["x"].where(DATA["y"].notna()), x_hat=DATA["exposure"])
+    assert_passes(PPIIV.from_formula("y ~ [x ~ z]", data, {"y": "y_hat", "x": "x_hat"}).fit())
+
+
+AWKWARD = {
+    "epoch seconds": DATA.assign(x=1.7e9 + 1e5 * DATA["x"]),
+    "tiny units": DATA.assign(y=1e-12 * DATA["y"], x=1e9 * DATA["x"]),
+    "far from zero": DATA.assign(y=1e9 + DATA["y"], y_hat=1e9 + DATA["y_hat"]),
+    "constant predictions": DATA.assign(y_hat=3.0),
+    "perfect predictions": DATA.assign(y=DATA["y_hat"].where(DATA["y"].notna())),
+    "missing predictions": DATA.assign(y_hat=DATA["y_hat"].where(DATA.index % 9 > 0)),
+    "dropped rows": DATA.assign(x=DATA["x"].where(DATA.index % 9 > 0)),
+}
+
+
+@pytest.mark.parametrize("method", ["tuned", "ppi"])
+@pytest.mark.parametrize("case", AWKWARD)
+def test_awkward_data(case, method):
+    assert_passes(fit("ols", method, AWKWARD[case]))
+
+
+@pytest.mark.parametrize("covariance", COVARIANCES)
+@pytest.mark.parametrize("method", ["tuned", "ppi", "labeled"])
+def test_coefficient_that_rests_on_one_label(method, covariance):
+    data = DATA.copy()
+    rare = [*data.index[data["y"].notna()][:1], *data.index[data["y"].isna()][:5]]
+    data.loc[rare, "g"] = "rare"
+    table = assert_passes(fit("ols", method, data, **COVARIANCES[covariance])).table
+    assert table.query("quantity == 'std.error' and term == 'g[T.rare]'")["r"].item() == np.inf
+
+
+def test_predicted_regressor_that_is_constant():
+    assert_passes(fit("ols", "tuned", DATA.assign(u_hat=1.0), regressor="u"))
+
+
+def test_arrays_with_enough_rows_for_one_pass():
+    rng = np.random.default_rng(1)
+    exog = np.c_[np.ones(200_200), rng.normal(size=200_200)]
+    y = exog @ [1, 2] + rng.normal(size=200_200)
+    predicted = y + rng.normal(size=200_200)
+    y[200:] = np.nan
+    assert_passes(PPIOLS(y, exog, predicted).fit())

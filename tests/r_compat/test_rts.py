@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+from scipy import special
+
+from sm_ppi import DML, RTSTest, datasets, rts
+from tests.r_compat.studies import assert_passes
+
+pytestmark = pytest.mark.r
+
+POINTS = np.random.default_rng(0).normal(0.08, 1, size=(200, 3))
+SMALL = {"n_splits": 6, "n_subsamples": 150, "rng": 1}
+
+
+def z_score(data, rng):
+    half = rng.permutation(data[:, 0])[: len(data) // 2]
+    return np.sqrt(len(half)) * half.mean()
+
+
+STATISTICS = {
+    "z": (z_score, "normal"),
+    "p": (lambda data, rng: special.ndtr(-z_score(data, rng)), "uniform"),
+    "tied p": (lambda data, rng: special.ndtr(-z_score(data, rng)).round(1), "uniform"),
+    "undefined z": (lambda d, rng: np.nan if rng.random() < 0.03 else z_score(d, rng), "normal"),
+}
+AGGREGATES = {
+    "mean": "mean",
+    "median": "median",
+    "function": lambda values: np.mean(values > 0.6),
+    "adaptive": ["mean", "median", "min", "max", np.std],
+}
+
+
+@pytest.mark.parametrize("aggregate", AGGREGATES)
+@pytest.mark.parametrize("alternative", [None, "two-sided"])
+@pytest.mark.parametrize("name", STATISTICS)
+def test_every_null_side_and_aggregator(name, alternative, aggregate):
+    statistic, null = STATISTICS[name]
+    test = RTSTest(POINTS, statistic, null=null, alternative=alternative)
+    assert_passes(test.fit(aggregate=AGGREGATES[aggregate], **SMALL))
+
+
+@pytest.mark.parametrize("statistic", [rts.SplitMean(), rts.Unimodality()], ids=str)
+@pytest.mark.parametrize("n_splits", [1, 6])
+def test_built_in_statistics(statistic, n_splits):
+    assert_passes(RTSTest(POINTS, statistic).fit(**SMALL | {"n_splits": n_splits}))
+
+
+@pytest.mark.parametrize("calibration", ["rts", None])
+@pytest.mark.parametrize("n_repeats", [1, 3])
+@pytest.mark.parametrize("score", ["partial", "aipw"])
+def test_dml(score, n_repeats, calibration):
+    model = DML.from_formula("y ~ d", datasets.binary_treatment(400, rng=0), "x1 + x2", score=score)
+    options = {"n_subsamples": 12} if calibration else {}
+    assert_passes(
+        model.fit(n_folds=2, n_repeats=n_repeats, calibration=calibration, rng=0, **options)
+    )
