@@ -68,12 +68,13 @@ def _control_table(controls: Any) -> pd.DataFrame:
         return controls.to_frame(_name_of(controls, "x1"))
     if isinstance(controls, Mapping) or hasattr(controls, "columns") or is_dask(controls):
         return as_frame(controls)
-    if np.ndim(controls) not in (1, 2):
+    array = np.asarray(controls)
+    if array.ndim not in (1, 2):
         raise ValueError(
-            f"controls must be a table with a row for each outcome; got {type(controls)} of shape "
-            f"{np.shape(controls)}. To name columns of a frame, use DML.from_formula."
+            f"controls must be a dense table with a row for each outcome; got {type(controls)}. "
+            "To name columns of a frame, use DML.from_formula."
         )
-    return pd.DataFrame(np.asarray(controls)).rename(columns=lambda number: f"x{number + 1}")
+    return pd.DataFrame(array).rename(columns=lambda number: f"x{number + 1}")
 
 
 def from_formula(

@@ -11,7 +11,7 @@ from sm_ppi.rts.dml import inputs
 from sm_ppi.rts.dml.checks import as_zero_one, check_enough_rows, check_variables
 from sm_ppi.rts.dml.estimation import Problem, estimate
 from sm_ppi.rts.dml.learners import learners_by_role, prepare_learner
-from sm_ppi.rts.dml.overlap import clipped_share, overlap_warning
+from sm_ppi.rts.dml.overlap import clipped_share, leverage_warning, overlap_warning
 from sm_ppi.rts.dml.results import DMLResults, DMLResultsWrapper
 from sm_ppi.rts.dml.sample import Sample
 from sm_ppi.rts.dml.scores import DoublyRobust, PartiallyLinear, Score, propensity_bounds
@@ -149,13 +149,15 @@ class DML(NamedModel):
         estimation = estimate(problem, n_repeats, n_subsamples, n_jobs, progress)
 
         results = DMLResults(self, estimation, n_folds, problem.seed)
+        predicted = estimation.predictions["treatment"]
         if isinstance(self._score, DoublyRobust):
-            propensities = estimation.predictions["treatment"]
             results.propensity_bounds = self._score.bounds
-            results.clipped_share = clipped_share(self._score, propensities)
-            results.warning = overlap_warning(self._score, self.treatment, propensities[0], name)
-            if results.warning:
-                warnings.warn(results.warning, stacklevel=2)
+            results.clipped_share = clipped_share(self._score, predicted)
+            results.warning = overlap_warning(self._score, self.treatment, predicted[0], name)
+        else:
+            results.warning = leverage_warning(self.treatment - predicted, self.kept, name)
+        if results.warning:
+            warnings.warn(results.warning, stacklevel=2)
         return DMLResultsWrapper(results)
 
     def _without(self, *names: str) -> "DML":

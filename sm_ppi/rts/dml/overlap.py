@@ -13,6 +13,7 @@ REFUSED_SHARE, WARNED_SHARE = 0.25, 0.1
 LACKING_RATE = 0.05
 # and that proves something only if chance would have put this many.
 CONVINCING_COUNT = 25
+WARNED_WEIGHT_OF_ONE_ROW = 0.5
 
 
 def check_overlap(score: Score, treatment: np.ndarray, predicted: np.ndarray, name: str) -> None:
@@ -52,6 +53,20 @@ def overlap_warning(
         f"poor overlap: {share:.0%} of the rows seem all but certain of their value of {name!r}, "
         "so the estimate may be biased. Use a smoother treatment learner, keep the rows that "
         "could have got either treatment, or use score='partial'."
+    )
+
+
+def leverage_warning(residuals: np.ndarray, kept: np.ndarray, name: str) -> str | None:
+    """The partial score fits a row with a huge treatment residual exactly, whatever its outcome."""
+    weights = np.einsum("ij,ij->j", residuals, residuals)
+    share = weights.max() / weights.sum()
+    if share < WARNED_WEIGHT_OF_ONE_ROW:
+        return None
+    position = np.flatnonzero(kept)[weights.argmax()]
+    return (
+        f"one row decides the estimate: the row at position {position} holds {share:.0%} of the "
+        f"variation in {name!r} that the controls leave. Look there for an outlier in the "
+        "treatment or a control."
     )
 
 

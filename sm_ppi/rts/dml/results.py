@@ -45,10 +45,10 @@ class DMLResults(CoefficientResults):
     ((3, 500), (20, 5))
     """
 
+    warning: str | None = None
     # Set under score="aipw" only.
     propensity_bounds: tuple[float, float] | None = None
     clipped_share = 0.0
-    warning: str | None = None
 
     def __init__(self, model: "DML", estimation: Estimation, n_folds: int, seed: int) -> None:
         calibration = estimation.calibration

@@ -15,7 +15,7 @@ FOREST = RandomForestRegressor(3, min_samples_leaf=5, random_state=1)
 TREE = DecisionTreeClassifier(max_depth=5, min_samples_leaf=5, random_state=1)
 
 
-@pytest.mark.filterwarnings("ignore:poor overlap", "ignore:Propensity")
+@pytest.mark.filterwarnings("ignore:poor overlap", "ignore::UserWarning:doubleml")
 @pytest.mark.parametrize(
     ("design", "score", "learners"),
     [

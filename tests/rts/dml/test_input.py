@@ -162,6 +162,13 @@ def test_poor_overlap_is_reported():
     assert "poor overlap" in str(results.summary())
 
 
+def test_a_row_that_decides_the_estimate_is_named():
+    data = datasets.curved_confounding(200, rng=0)
+    data.loc[[0, 3], "x1"] = np.nan, 999
+    with pytest.warns(UserWarning, match="row at position 3 "):
+        fit(data)
+
+
 def test_a_gain_score_may_be_adjusted_for_its_baseline():
     options = {"learner": LinearRegression(), "calibration": None}
     data = datasets.curved_confounding(100, rng=0)
