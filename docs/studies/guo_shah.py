@@ -11,13 +11,14 @@ from docs.studies.common import Study
 from sm_ppi import RTSTest, datasets, rts
 
 ALPHA = 0.05
+QUICK_SIZES = {"n_splits": 4, "n_subsamples": 19}
 EXTREMES = {"normal": "max", "uniform": "min"}
 
 
-def verdicts(model, rng, n_subsamples):
-    """Whether each method rejects; for one split, the share of the 50 that do."""
+def verdicts(model, rng, sizes):
+    """Whether each method rejects; for one split, the share of splits that do."""
     aggregate = {"mean": "mean", "min": EXTREMES[model.null]}
-    results = model.fit(n_subsamples=n_subsamples, aggregate=aggregate, rng=rng, progress=False)
+    results = model.fit(aggregate=aggregate, rng=rng, progress=False, **sizes)
     pvalues = results.aggregate_pvalues | {
         "adaptive": results.pvalue,
         "one split": results.split_pvalues,
@@ -28,14 +29,14 @@ def verdicts(model, rng, n_subsamples):
     return {method: np.mean(np.less_equal(pvalue, ALPHA)) for method, pvalue in pvalues.items()}
 
 
-def one_seed(build, n_subsamples, rng):
-    return verdicts(build(rng), rng, n_subsamples)
+def one_seed(build, sizes, rng):
+    return verdicts(build(rng), rng, sizes)
 
 
-def two_seeds(build, n_subsamples, rng):
+def two_seeds(build, sizes, rng):
     """Each method's power, and its chance of two different verdicts on the same data."""
     model = build(rng)
-    first, second = (pd.Series(verdicts(model, rng, n_subsamples)) for _ in range(2))
+    first, second = (pd.Series(verdicts(model, rng, sizes)) for _ in range(2))
     disagreement = first * (1 - second) + second * (1 - first)
     return pd.concat({"power": (first + second) / 2, "disagreement": disagreement})
 
@@ -45,9 +46,9 @@ def rates(study, label, run, n_runs):
 
 
 def level_table(study, builders, heading, n_runs):
-    n_subsamples = 19 if study.quick else 99
+    sizes = QUICK_SIZES if study.quick else {"n_splits": 20, "n_subsamples": 99}
     rows = {
-        name: rates(study, f"level {name}", partial(one_seed, build, n_subsamples), n_runs)
+        name: rates(study, f"level {name}", partial(one_seed, build, sizes), n_runs)
         for name, build in builders.items()
     }
     return pd.DataFrame(rows).T.reindex(columns=list(figures.COLORS)[:5]).reset_index(names=heading)
@@ -59,12 +60,12 @@ def level(study):
 
 
 def power(study):
-    n_subsamples = 19 if study.quick else 199
+    sizes = QUICK_SIZES if study.quick else {"n_splits": 50, "n_subsamples": 199}
     cells = {}
     for name, (build, _, effects) in designs.ALTERNATIVES.items():
         for effect in effects[-1:] if study.quick else effects:
-            run = partial(two_seeds, partial(build, effect=effect), n_subsamples)
-            cells[name, effect] = rates(study, f"power {name} {effect}", run, 100)
+            run = partial(two_seeds, partial(build, effect=effect), sizes)
+            cells[name, effect] = rates(study, f"power {name} {effect}", run, 60)
     table = pd.DataFrame(cells).T.rename_axis(["Design", "effect"])
     curves = table["power"][list(figures.COLORS)]
     study.figure("guo_shah_power", figures.power_curves(curves, designs.ALTERNATIVES, ALPHA))

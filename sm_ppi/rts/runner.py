@@ -28,7 +28,7 @@ def run_tasks(
     from joblib import Parallel, delayed
     from tqdm import tqdm
 
-    sent = _broadcast_if_dask(shared)
+    sent = _broadcast_if_dask(shared, n_jobs)
     delay = 0 if progress else SECONDS_BEFORE_PROGRESS
     hidden = progress is not None and not progress
     calls = (delayed(_on_one_thread)(work, sent, task) for task in tasks)
@@ -37,12 +37,13 @@ def run_tasks(
         return list(tqdm(outcomes, label, len(tasks), leave=False, delay=delay, disable=hidden))
 
 
-def _broadcast_if_dask(shared: Any) -> Any:
+def _broadcast_if_dask(shared: Any, n_jobs: int | None) -> Any:
     """Left alone, joblib would send the data with each batch, or to one worker that may die."""
-    from joblib.parallel import get_active_backend
+    from joblib.parallel import effective_n_jobs, get_active_backend
 
     client = getattr(get_active_backend()[0], "client", None)
-    if client is None:
+    # With one core in the whole cluster, joblib does the work here.
+    if client is None or effective_n_jobs(n_jobs) == 1:
         return shared
     return client.scatter([shared], broadcast=True, hash=False)[0]
 

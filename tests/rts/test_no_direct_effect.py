@@ -98,7 +98,8 @@ def test_subsamples_are_sized_by_the_rows_that_survive():
         ({"a2": lambda d: d["a2"] + 1}, KNOWN, "'a2' must take the values 0 and 1"),
         ({"a1": 1}, KNOWN, "must vary"),
         ({}, rts.NoDirectEffect("a2", "prop"), "'prop' is not a column"),
-        ({"a2": lambda d: d["l"]}, rts.NoDirectEffect("a2 ~ l + y"), "too few rows.*keeps 0.0%"),
+        ({"a2": lambda d: d["a2"] * d["l"]}, rts.NoDirectEffect("a2 ~ l"), "all but decides 'a2'"),
+        ({"p": lambda d: [0.001, 0.999, *d["p"][2:]]}, KNOWN, "too few rows.*keeps 0.[0-9]%"),
     ],
 )
 def test_bad_data(changes, statistic, message):

@@ -39,6 +39,18 @@ def test_workers_change_nothing(backend, request):
         assert np.array_equal(raw(model, n_jobs=2), alone)
 
 
+def test_a_cluster_of_one_core():
+    distributed = pytest.importorskip("distributed")
+    model = RTSTest(normal_rows(), rts.SplitMean())
+    alone = raw(model)
+    options = {"n_workers": 1, "threads_per_worker": 1, "processes": False, "set_as_default": False}
+    with (
+        distributed.Client(**options, host="tcp://127.0.0.1", dashboard_address=None) as small,
+        joblib.parallel_config("dask", client=small),
+    ):
+        assert np.array_equal(raw(model), alone)
+
+
 def test_each_dask_worker_receives_the_data_once(client, tmp_path):
     class Logged:
         """A statistic, which is sent with the data, that records each arrival and each call."""

@@ -65,7 +65,7 @@ class NoDirectEffect(Statistic):
         order = canonical_order(np.column_stack([design.endog, design.exog, assignment.received]))
         first, outcome = design.exog[order], design.endog[order]
         acceptance = assignment.acceptance[order]
-        rate = acceptance.mean()
+        rate = float(acceptance.mean())
         sampler = _RejectionSampler(first, outcome, acceptance, self.test)
         statistic, pvalue = ipw_test(first, outcome, assignment.received[order])
         kept = f"rejection sampling keeps {rate:.1%} of the rows"

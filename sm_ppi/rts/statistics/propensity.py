@@ -8,6 +8,8 @@ from sm_ppi.design.columns import as_floats
 from sm_ppi.design.complete import CompleteDesign
 from sm_ppi.rts.statistics.regression import orthonormal_basis
 
+CERTAIN = 1e-6
+
 
 @dataclass(frozen=True)
 class Assignment:
@@ -38,7 +40,7 @@ def known_assignment(design: CompleteDesign, treatment: str, propensity: str) ->
 
 
 def fitted_assignment(design: CompleteDesign) -> Assignment:
-    """From a logit. Where the history separates the treatments, no row will be accepted."""
+    """From a logit, with a penalty too small to matter unless the treatments are separated."""
     from sklearn.linear_model import LogisticRegression
 
     assert design.endog is not None
@@ -46,7 +48,12 @@ def fitted_assignment(design: CompleteDesign) -> Assignment:
     basis = orthonormal_basis(design.exog)
     logit = LogisticRegression(C=1e8, fit_intercept=False, solver="newton-cholesky", tol=1e-10)
     probabilities = logit.fit(basis, treated).predict_proba(basis)[:, 1]
-    return Assignment(treated, np.clip(probabilities, 1e-12, 1 - 1e-12))
+    if count := np.count_nonzero(np.minimum(probabilities, 1 - probabilities) < CERTAIN):
+        raise ValueError(
+            f"the history all but decides {design.endog_name!r} in {count:,} rows, and every "
+            "history must allow both treatments. Leave out such histories, or fit a coarser model."
+        )
+    return Assignment(treated, probabilities)
 
 
 def _as_flags(values: np.ndarray, name: str) -> np.ndarray:
