@@ -166,7 +166,7 @@ def test_a_row_that_decides_the_estimate_is_named():
     data = datasets.curved_confounding(200, rng=0)
     data.loc[[0, 3], "x1"] = np.nan, 999
     with pytest.warns(UserWarning, match="row at position 3 "):
-        fit(data)
+        fit(data, learner=LinearRegression())
 
 
 def test_a_gain_score_may_be_adjusted_for_its_baseline():
