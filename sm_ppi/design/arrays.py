@@ -54,7 +54,7 @@ class Matrix:
         if like is not None:
             values = self._ordered_like(values, name, like)
         self.values: Any = values
-        if self.is_named or values.dtype.kind not in "biuf":
+        if self.is_named or values.dtype.kind != "f":
             self._read_columns(pd.DataFrame(values))
         else:
             self._find_gaps(name)
@@ -80,7 +80,7 @@ class Matrix:
     def _find_gaps(self, name: str) -> None:
         self.complete = np.ones(len(self.values), dtype=bool)
         with np.errstate(all="ignore"):
-            if self.values.dtype.kind != "f" or np.isfinite(_sum_of_all(self.values)):
+            if np.isfinite(_sum_of_all(self.values)):
                 return
         for label, column in zip(self.names, self.values.T, strict=True):
             refuse_infinities(column, f"{name} column {label}")
@@ -89,7 +89,7 @@ class Matrix:
 
 def _as_array(values: Any) -> np.ndarray:
     if np.ma.isMaskedArray(values):
-        return values.astype(float).filled(np.nan)
+        return np.ma.filled(values.astype(float), np.nan)
     return np.asarray(values)
 
 
@@ -115,7 +115,7 @@ def _read_part(inputs: dict[str, Any], like: list[Matrix] | None) -> tuple[Any, 
     index = tables[0].index if tables else None
     (first, predicted), *rest = inputs.items()
     predicted = as_floats(predicted, first)
-    matrices = []
+    matrices: list[Matrix] = []
     for name, values in rest:
         if name != "endog":
             values = np.broadcast_to(1.0, (len(predicted), 1)) if values is None else values

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,7 +10,10 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from sm_ppi.design.formula import caller_namespace
+
 _NUMBER_AS_TEXT = re.compile(r"\s*[-+($€£]*\s*(\d[\d,.' ]*|[.,]\d+)([eE][-+]?\d+)?\s*[%)$€£]?\s*")
+_R_INTEGER_NA = -(2**31)  # as reticulate and rpy2 hand it over
 _NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 
 
@@ -71,15 +75,29 @@ def kind_of(column: pd.Series) -> str:
 
 
 def is_missing(column: pd.Series) -> np.ndarray:
-    if column.dtype.kind == "f":  # Arrow and masked floats can hold NaN apart from null
+    _refuse_logical_from_r(column, column.name)
+    # Arrow and masked floats can hold NaN apart from null.
+    if column.dtype.kind == "f" or column.dtype == np.int32:
         return np.isnan(_floats(column))
     return column.isna().to_numpy()
 
 
 def _floats(column: pd.Series) -> np.ndarray:
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind != "O":
-        return column.to_numpy(dtype=float)
-    return column.to_numpy(dtype=float, na_value=np.nan)
+    if column.dtype == np.float64:
+        return column.to_numpy()
+    floats = column.to_numpy(dtype=float, na_value=np.nan)
+    may_be_from_r = column.dtype in (np.int32, object)
+    return np.where(floats == _R_INTEGER_NA, np.nan, floats) if may_be_from_r else floats
+
+
+def _refuse_logical_from_r(column: pd.Series, name: Any) -> None:
+    if "rpycall" not in sys.modules or column.dtype not in (bool, object) or caller_namespace():
+        return
+    if kind_of(column) == "bool" and not column.hasnans:
+        raise ValueError(
+            f"{name!r} is logical, and reticulate turns a logical NA into TRUE or FALSE. Set "
+            "options(reticulate.pandas_use_nullable_dtypes = TRUE), or wrap it in as.numeric()."
+        )
 
 
 def as_column(values: Any, name: str) -> pd.Series:
@@ -91,7 +109,7 @@ def as_column(values: Any, name: str) -> pd.Series:
     if not isinstance(values, pd.Series | pd.DataFrame | pd.api.extensions.ExtensionArray):
         values = values if isinstance(values, np.ndarray) else np.array(values, dtype=object)
     if np.ma.isMaskedArray(values):
-        values = values.astype(float).filled(np.nan)
+        values = np.ma.filled(values.astype(float), np.nan)
     if values.ndim == 2 and values.shape[1] == 1:
         values = values.iloc[:, 0] if isinstance(values, pd.DataFrame) else values[:, 0]
     if values.ndim != 1:
@@ -101,13 +119,14 @@ def as_column(values: Any, name: str) -> pd.Series:
 
 def as_floats(values: Any, name: str) -> np.ndarray:
     """A float64 vector with NaN where a value is missing. It may share the input's memory."""
-    if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "biuf":
+    if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind == "f":
         floats = values.astype(float, copy=False)
     else:
         column = as_column(values, name)
         if kind_of(column) == "category":
             column = column.astype(object)
         refuse_unless_numeric(column, name)
+        _refuse_logical_from_r(column, name)
         floats = _floats(column)
     refuse_infinities(floats, name)
     return floats
@@ -152,8 +171,8 @@ def refuse_numbers_as_text(distinct: Any, name: str) -> None:
 def as_codes(values: Any, name: str) -> np.ndarray:
     """Integer codes of cluster or group IDs, with -1 where the ID is missing."""
     column = as_column(values, name)
-    codes = pd.factorize(_floats(column) if column.dtype.kind == "f" else column)[0]
-    return codes.astype(np.intp, copy=False)
+    may_hide_gaps = column.dtype.kind == "f" or column.dtype == np.int32
+    return pd.factorize(_floats(column) if may_hide_gaps else column)[0].astype(np.intp, copy=False)
 
 
 def complete_rows(frame: pd.DataFrame, names: Iterable[str]) -> np.ndarray:

@@ -51,10 +51,10 @@ class Factor(Expression):
         is_number = self.is_outcome or (kind == "bool" and self.is_gold and self.is_column)
         if kind in ("bool", "category", "text") and not is_number:
             coded = self.coded(column)
-            if kind == "text" and self.is_column:
-                refuse_numbers_as_text(coded.seen, self.code)
+            if kind == "text":
+                refuse_numbers_as_text(coded.seen, self.columns[0])
             return coded
-        if kind == "float" and not self.is_column:
+        if kind in ("float", "bool") and not self.is_column:
             return column.to_numpy(dtype=float, na_value=np.nan)
         return as_floats(column, self.columns[0] if self.is_column else self.code)
 

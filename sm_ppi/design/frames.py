@@ -158,7 +158,7 @@ def labeled_sample(
 def _plain(column: pd.Series) -> np.ndarray:
     if kind_of(column) in ("bool", "integer", "float"):
         return as_floats(column, str(column.name))
-    return np.where(column.isna(), None, column.astype(str).to_numpy(dtype=object))  # type: ignore[call-overload]
+    return column.astype("string").to_numpy(dtype=object, na_value=None)
 
 
 def _require_labeled_levels(plan: Plan, values: Mapping[str, np.ndarray]) -> None:

@@ -48,7 +48,7 @@ def _is_mostly_exact(gold: np.ndarray, predicted: np.ndarray) -> bool:
     slope = _middle((gold[len(order) - half :] - gold[:half])[run > 0] / run[run > 0])
     errors = gold - slope * (predicted - predicted[half])
     is_exact = np.abs(errors - _middle(errors)) <= 1e-6 * (gold.max() - gold.min())
-    return np.count_nonzero(is_exact) >= _MOSTLY_EXACT * len(gold)
+    return bool(is_exact.mean() >= _MOSTLY_EXACT)
 
 
 def _middle(values: np.ndarray) -> float:

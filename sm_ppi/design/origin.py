@@ -48,7 +48,7 @@ class Origin:
     ) -> "Sample":
         keep = sample.unlabeled.keep
         unlabeled = stored if keep is None else stored[keep]
-        require_ids(np.count_nonzero(labeled < 0) + np.count_nonzero(unlabeled < 0), name)
+        require_ids(int(np.count_nonzero(labeled < 0) + np.count_nonzero(unlabeled < 0)), name)
         n_groups = int(max(labeled.max(), stored.max(initial=0))) + 1
         return sample.with_groups(labeled, stored[self.glimpsed], stored, n_groups)
 

@@ -113,7 +113,9 @@ def _sums(part: pd.DataFrame, plan: Plan, add_up: Any, fill: Any, clusters: Any)
         rows = plan.encode(part).rows
     else:
         none = np.empty(0)
-        rows = Rows(none, np.empty((0, len(plan.names))), none, none)
+        weights = none if "weights" in plan.roles else None
+        offset = none if {"offset", "exposure"} & plan.roles.keys() else None
+        rows = Rows(none, np.empty((0, len(plan.names))), weights, offset)
     if clusters is not None:
         rows = replace(rows, groups=clusters[1].get_indexer(part[clusters[0]]))
     return Stored(rows, ~is_labeled, fill).total(add_up)

@@ -116,4 +116,4 @@ def _imbalance(labeled: Rows, unlabeled: Rows) -> tuple[float, float]:
         return by_row, 1.0
     _, codes = np.unique(np.concatenate([labeled.groups, unlabeled.groups]), return_inverse=True)
     excess = np.bincount(codes, (np.arange(len(codes)) < len(labeled)) - share)
-    return max(by_row, excess @ excess), max(np.abs(excess).max(), 1.0)
+    return max(by_row, float(excess @ excess)), max(np.abs(excess).max(), 1.0)

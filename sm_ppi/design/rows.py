@@ -63,8 +63,9 @@ def sum_blocks(source: Source, of_block: Callable[[Rows], Sums]) -> Sums:
 
 
 def stack(blocks: list[Rows]) -> Rows:
-    fields = zip(*(vars(block).values() for block in blocks), strict=True)
-    return Rows(*(parts[0] if parts[0] is None else np.concatenate(parts) for parts in fields))
+    fields: Any = zip(*(vars(block).values() for block in blocks), strict=True)
+    stacked: Any = (parts[0] if parts[0] is None else np.concatenate(parts) for parts in fields)
+    return Rows(*stacked)
 
 
 @dataclass(frozen=True)

@@ -26,8 +26,8 @@ def absorbed_parts(parts: Parts, sample: Sample, method: str) -> Parts:
     about = parts.about
     on_labeled = [np.unique(labeled, return_inverse=True)[1] for labeled, _ in sample.absorbed]
     if method == "labeled" or not about.n_unlabeled:
-        within = _within_labeled(parts, on_labeled)
-        return replace(within, held=_demeaned(parts.held, on_labeled), is_selected=True)
+        parts = _within_labeled(parts, on_labeled)
+        return replace(parts, held=_demeaned(parts.held, on_labeled), is_selected=True)
 
     n_labeled, keep = about.n_labeled, sample.unlabeled.keep
     factors = [np.concatenate([labeled, stored[keep]]) for labeled, stored in sample.absorbed]

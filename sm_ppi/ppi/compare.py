@@ -38,7 +38,7 @@ class Comparison(Summary):
         fitted._critical_value(alpha)
         self.results: dict[str, Any] = {}
         self.omitted: dict[str, str] = {}
-        pieces = {}
+        pieces: dict[str, Any] = {}
         for method in ORDER:
             try:
                 if method != "wang":
@@ -114,14 +114,13 @@ def _suits_wang(fitted: PPIResults) -> bool:
 
 
 def _variance_of_difference(naive: Estimate, tuned: Estimate, parts: Parts) -> np.ndarray:
-    def squares(first: Any, second: np.ndarray) -> np.ndarray:
-        own = 0 if np.isscalar(first) else first @ naive.jacobian.T
-        return ((own - second @ tuned.jacobian.T) ** 2).sum(axis=0)
+    def squares(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return ((first @ naive.jacobian.T - second @ tuned.jacobian.T) ** 2).sum(axis=0)
 
     def of_block(block: Rows) -> Sums:
         return (squares(naive.streamed_changes(block), tuned.streamed_changes(block)),)  # type: ignore[misc]
 
-    variances = squares(naive.changes, np.asarray(tuned.changes))
+    variances = squares(naive.changes, tuned.changes)
     if isinstance(tuned.phantom, np.ndarray):
         variances += tuned.variances(tuned.phantom)
     if naive.streamed_changes is not None and tuned.streamed_changes is not None:

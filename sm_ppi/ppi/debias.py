@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from sm_ppi.design.mistakes import Mistake
-from sm_ppi.design.rows import Rows, Source, both, sum_blocks
+from sm_ppi.design.rows import Rows, Source, both
 from sm_ppi.design.sample import Sample
 from sm_ppi.ppi.equations.base import LeastSquares, Linearization
 from sm_ppi.ppi.linalg import inverse_root, psd_root, row_norms, span
@@ -27,7 +28,7 @@ class Estimate:
     jacobian: np.ndarray
     cov: np.ndarray
     blind: np.ndarray
-    changes: np.ndarray | float
+    changes: np.ndarray
     streamed_changes: Callable[[Rows], np.ndarray] | None = field(default=None, repr=False)
     labeled_cov: np.ndarray | None = None
     phantom: np.ndarray | float = 0.0
@@ -73,9 +74,8 @@ def _alone(
     params, jacobian = equation.conclude(fit, source, side.step, None)
     if cov_type != "nonrobust":
         return Estimate(params, jacobian, side.cov, side.blind, side.changes, side.streamed_changes)
-    at_solution = replace(fit, params=params)
-    count, squares = sum_blocks(source, lambda b: (len(b), b.masses @ at_solution.score(b)[0] ** 2))
-    cov = np.linalg.inv(normal_equations(source, fit)[0]) * squares / (count - len(params))
+    dispersion = equation.dispersion(replace(fit, params=params), source)
+    cov = np.linalg.inv(normal_equations(source, fit)[0]) * dispersion
     return Estimate(params, jacobian, cov, side.blind[:, :0], side.changes, side.streamed_changes)
 
 
@@ -90,7 +90,7 @@ def debiased(
     is_large = lam is None and parts.about.n_unlabeled >= ONE_PASS_ROWS and not parts.n_groups
 
     def three_sides(jackknife: bool) -> tuple[Side, Side, Side]:
-        options = {"n_groups": parts.n_groups, "jackknife": jackknife}
+        options: dict[str, Any] = {"n_groups": parts.n_groups, "jackknife": jackknife}
         labeled = fit_side(on_labeled, parts.proxy, None, **options)
         near = labeled.step * (on_all is on_labeled) if is_large else None
         everyone = fit_side(
@@ -164,7 +164,7 @@ def phantom_mistake(
     if not sample.mistakes:
         return None
     fit = replace(fit, params=fit.params + fit.basis @ step)
-    actual = fit.row_scores(gold)
+    actual = fit.score(gold)[0]
 
     def outer_product(mistake: Mistake) -> np.ndarray:
         # Added as differences, since ``gold`` may have been demeaned.
@@ -172,8 +172,8 @@ def phantom_mistake(
             gold.exog if mistake.exog is None else gold.exog + (mistake.exog[:] - sample.gold.exog)
         )
         other = replace(gold, endog=gold.endog + (mistake.endog - sample.gold.endog), exog=exog)
-        change = np.nan_to_num(fit.row_scores(other) - actual, posinf=0, neginf=0)
-        change *= gold.masses[:, None]
+        change = (exog @ fit.to_design) * gold.weighted(fit.score(other)[0] - actual)[:, None]
+        change = np.nan_to_num(change, posinf=0, neginf=0)
         return mistake.share * change.T @ change / len(gold)
 
     return np.sum([outer_product(mistake) for mistake in sample.mistakes], axis=0)

@@ -32,7 +32,7 @@ def _first_stage(parts: Parts, cov_type: str, df_resid: float) -> dict[str, tupl
     controls = span(slopes[:, ~is_endogenous])
     excluded, _ = inverse_root(np.eye(len(slopes)) - controls @ controls.T)
     identity, n_excluded = np.eye(len(slopes)), excluded.shape[1]
-    table = {}
+    table: dict[str, tuple[float, ...]] = {}
     for at in np.flatnonzero(is_endogenous):
         rows = replace(gold, endog=regressors[:, at], exog=instruments)
         fit = Linearization(np.zeros(len(slopes)), identity, identity)

@@ -134,7 +134,9 @@ class LabelPlan:
 
 
 def _positive(value: Any, name: str, may_be_infinite: bool = False) -> Any:
-    if not (isinstance(value, Real) and value > 0 and (may_be_infinite or math.isfinite(value))):
+    if not (
+        isinstance(value, Real) and float(value) > 0 and (may_be_infinite or math.isfinite(value))
+    ):
         raise ValueError(f"{name} must be a positive number; got {value!r}.")
     return value
 

@@ -1,6 +1,7 @@
 """The paper's estimator for a GLM: the root of the rectified score."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -42,7 +43,7 @@ def rectified(
             f"{parts.about.outcome!r} has no root. Use method='tuned', or a smaller lam."
         ) from None
     fit = replace(start, params=basis @ position)
-    options = {"n_groups": parts.n_groups, "jackknife": cov_type != "HC0"}
+    options: dict[str, Any] = {"n_groups": parts.n_groups, "jackknife": cov_type != "HC0"}
 
     def scores(rows: Rows) -> np.ndarray:
         return mass * fit.row_scores(rows)

@@ -45,8 +45,6 @@ class PPIResults(RegressionResults):
         self.equation, self.settings, self.method = equation, settings, method
         self._sample: Sample | None = sample
         self.n_clusters, self.shrinkage = parts.n_clusters, estimate.shrinkage
-        for count in ("n_labeled", "n_unlabeled", "n_dropped", "n_filled", "n_clipped"):
-            setattr(self, count, getattr(about, count))
         nobs = about.n_labeled if method == "labeled" else about.n_labeled + about.n_unlabeled
         df_resid = about.n_labeled - about.n_regressors - parts.n_absorbed
         if method == "naive":
@@ -54,7 +52,7 @@ class PPIResults(RegressionResults):
             df_resid += nobs - about.n_labeled
         if parts.n_groups:
             is_present = np.any(estimate.changes, axis=1)
-            df_resid = (np.count_nonzero(is_present) if method == "naive" else parts.n_clusters) - 1
+            df_resid = (int(is_present.sum()) if method == "naive" else parts.n_clusters) - 1
         super().__init__(
             model,
             estimate.params,

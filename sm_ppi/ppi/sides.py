@@ -15,12 +15,12 @@ from sm_ppi.ppi.linalg import FULL_LEVERAGE, inverse_root, row_norms
 class Side:
     """A Newton step and its changes, in the linearization's basis.
 
-    ``changes`` has a row per cluster, or else per held (labeled) row. Without clusters the
-    streamed rows enter ``rest``, the sum of their changes' outer products.
+    ``changes`` has a row per cluster, or else per held (labeled) row; one row of zeros if none
+    is held. Without clusters the streamed rows enter ``rest``, the sum of their outer products.
     """
 
     step: np.ndarray
-    changes: np.ndarray | float
+    changes: np.ndarray
     rest: np.ndarray
     undetermined: np.ndarray  # columns: directions in which the design does not vary
     blind: np.ndarray  # columns: directions that rest on a single unit
@@ -28,7 +28,7 @@ class Side:
 
     @property
     def cov(self) -> np.ndarray:
-        return self.rest + (0 if isinstance(self.changes, float) else self.changes.T @ self.changes)
+        return self.rest + self.changes.T @ self.changes
 
 
 def normal_equations(source: Source, fit: Linearization) -> Sums:
@@ -111,7 +111,7 @@ def fit_side(
         changes, blind = row_changes(block, exact)
         return changes.T @ changes, list(blind)
 
-    held_changes: np.ndarray | float = 0.0
+    held_changes = np.zeros((1, width))
     rest, alone = np.zeros((width, width)), []
     if streamed is not None and near is not None:
         rest = root @ (root.T @ meat @ root) @ root.T
@@ -175,7 +175,7 @@ def mean_side(
 
         (sums,) = source.total(add_up)
         return Side(mean, (sums[:-1] / (mass - jackknife * sums[-1])).T, rest, none, none)
-    changes = 0.0 if held is None else row_changes(held)
+    changes = np.zeros((1, width)) if held is None else row_changes(held)
     if streamed is None:
         return Side(mean, changes, rest, none, none)
     (rest,) = sum_blocks(streamed, lambda block: ((c := row_changes(block)).T @ c,))

@@ -45,6 +45,12 @@ class RegressionResults(CoefficientResults):
     model: SampleModel
     method: str
 
+    n_labeled = property(lambda self: self.model.about.n_labeled)
+    n_unlabeled = property(lambda self: self.model.about.n_unlabeled)
+    n_dropped = property(lambda self: self.model.about.n_dropped)
+    n_filled = property(lambda self: self.model.about.n_filled)
+    n_clipped = property(lambda self: self.model.about.n_clipped)
+
     def _response(self, linear: np.ndarray) -> tuple[np.ndarray, Any]:
         """The mean at a linear predictor, and its derivative."""
         return linear, 1.0

@@ -32,7 +32,7 @@ def format_cell(value: Any) -> str:
         return str(value)
     if np.isnan(value):
         return ""
-    return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e6 else f"{value:.3e}"
+    return f"{value:.4f}" if value == 0 or 1e-3 <= abs(float(value)) < 1e6 else f"{value:.3e}"
 
 
 def _cells(table: pd.DataFrame) -> list[list[str]]:

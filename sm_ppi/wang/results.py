@@ -63,8 +63,6 @@ class WangResults(RegressionResults):
         self.relationship_fit, self.bootstrap = correction.relationship, correction.bootstrap
         self.n_boot = None if self.bootstrap is None else len(self.bootstrap.params)
         self._discrepancy, self._median_drift = correction.discrepancy, correction.median_drift
-        for count in ("n_labeled", "n_unlabeled", "n_dropped", "n_filled", "n_clipped"):
-            setattr(self, count, getattr(about, count))
         n_unlabeled = 0 if method == "labeled" else about.n_unlabeled
         super().__init__(
             model,

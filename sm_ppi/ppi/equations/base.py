@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sm_ppi.design.rows import Rows, Source
+from sm_ppi.design.rows import Rows, Source, sum_blocks
 from sm_ppi.design.sample import Description, whitening
 
 # From some rows and their linear predictor: each row's score and curvature (None for 1).
@@ -56,6 +56,13 @@ class LeastSquares:
         """How to linearize the predicted values of a source, in the basis of the gold ``fit``."""
         at_zero = replace(fit, params=np.zeros_like(fit.params))
         return lambda source: at_zero
+
+    def dispersion(self, fit: Linearization, source: Source) -> float:
+        """What multiplies the inverse Hessian in the model's own, nonrobust covariance."""
+        count, squares = sum_blocks(
+            source, lambda rows: (len(rows), np.sum(fit.score(rows)[0] ** 2))
+        )
+        return squares / (count - len(fit.params))
 
     def conclude(
         self, fit: Linearization, gold: Source, step: np.ndarray, correction: np.ndarray | None

@@ -54,6 +54,9 @@ class Likelihood(LeastSquares):
         curvature = y * up * (up + linear) + (1 - y) * down * (down - linear)
         return y * up - (1 - y) * down, np.maximum(curvature, 0)
 
+    def dispersion(self, fit: Linearization, source: Source) -> float:
+        return 1.0
+
     def _start(self, source: Source, basis: np.ndarray) -> np.ndarray:
         """Least squares on the link of the outcome, shrunk towards its mean."""
         mass, total = sum_blocks(source, lambda b: (b.masses.sum(), b.masses @ b.endog))
@@ -156,4 +159,4 @@ def newton(
                 break
             step, slope = step / 2, slope / 2
         position = position + step
-    raise Diverged(None)
+    raise Diverged(position if np.trace(hessian) < 0.1 * first else None)

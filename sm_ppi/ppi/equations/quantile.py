@@ -104,7 +104,7 @@ class Quantile(LeastSquares):
             return lambda source: replace(fit, pieces=lambda rows, linear: (0 * linear, None))
         correlation = np.corrcoef(own, errors)[0, 1]
         noise_to_signal = np.sqrt(max(1 - correlation**2, 0)) / max(abs(correlation), 0.3)
-        width = _spread(own) * max(SMOOTH * noise_to_signal, FLOOR * len(own) ** (-1 / 3))
+        width = _spread(own) * max(0.7 * noise_to_signal, 0.5 * len(own) ** (-1 / 3))
         q = self.q
 
         def smooth_signs(rows: Rows, linear: np.ndarray) -> tuple[np.ndarray, None]:
@@ -132,15 +132,20 @@ class Quantile(LeastSquares):
         return params, fit.basis @ np.linalg.solve(slope, gram)
 
     def _densities(self, errors: np.ndarray, rows: Rows) -> np.ndarray:
-        """Powell's kernel estimate of each row's density at the quantile."""
-        count, z = len(errors), special.ndtri(self.q)
+        """Each row's density at the quantile.
+
+        A kernel gives the rows' relative densities. Their level comes from a difference of
+        quantiles, since in a tail a kernel reaches into the bulk and overstates the density.
+        """
+        q, count, z = self.q, len(errors), special.ndtri(self.q)
         normal = np.exp(-0.5 * z**2) / np.sqrt(2 * np.pi)
-        # Hall and Sheather's bandwidth, as a share of the rows.
-        share = (1.96**2 * 1.5 * normal**2 / (2 * z**2 + 1) / count) ** (1 / 3)
-        width = BAND * _spread(errors) * share / normal
-        kernel = np.exp(-0.5 * (errors / width) ** 2) / np.sqrt(2 * np.pi) / width
+        share = (1.96**2 * 1.5 * normal**2 / (2 * z**2 + 1) / count) ** (1 / 3)  # Hall and Sheather
+        kernel = np.exp(-0.5 * (errors * normal / (0.7 * share * _spread(errors))) ** 2)
         # The fit passes through as many rows as it has coefficients, whatever the density.
-        return np.where(on_the_fit(rows, errors), ON * kernel, kernel)
-
-
-SMOOTH, FLOOR, BAND, ON = 0.7, 0.5, 1.0, 0.5
+        kernel[on_the_fit(rows, errors)] /= 2
+        share, forced = min(share, 0.9 * q, 0.9 * (1 - q)), (rows.exog.shape[1] - 1) / count
+        share = max(share, forced)
+        low, high = (weighted_quantile(errors, rows.weights, q + h) for h in (-share, share))
+        return (
+            kernel * (2 * share - forced) / (high - low) / np.average(kernel, weights=rows.weights)
+        )

@@ -1,0 +1,94 @@
+"""Time every model beside its peer: ``python -m tests.benchmarks [--only REGEX] [--write]``."""
+
+import argparse
+import gc
+import re
+import time
+import tracemalloc
+import warnings
+from pathlib import Path
+
+import pandas as pd
+from tqdm import tqdm
+
+from docs.studies.common import markdown, replace_block
+from tests.benchmarks import dml, ppi, rts, sweep, wang, whole_process
+
+PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
+
+
+def seconds(call):
+    gc.collect()
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def best_times(*calls):
+    """The least time of each call. They take turns, so that both see the same machine."""
+    times = [[] for _ in calls]
+    for turn in range(9):
+        for call, taken in zip(calls, times, strict=True):
+            # The first run may include a peer's compilation, so all but the slowest get a second.
+            if sum(taken) < (30 if turn == 1 else 1):
+                taken.append(seconds(call))
+    return [min(taken) for taken in times]
+
+
+def peak_megabytes(call):
+    """Memory allocated during the call, beyond its inputs."""
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def measure(case):
+    ours, peer = case.prepare()
+    times = best_times(*filter(None, (ours, peer)))
+    row = {"job": case.job, "ours (s)": f"{times[0]:.3g}", "peak MB": f"{peak_megabytes(ours):.3g}"}
+    if peer is None:
+        return row
+    ratio = times[1] / times[0]
+    verdict = (
+        "" if case.target is None else f"{case.target:g}" + " (missed)" * (ratio < case.target)
+    )
+    return row | {
+        "peer": case.peer,
+        "peer (s)": f"{times[1]:.3g}",
+        "times faster": f"{ratio:.3g}",
+        "target": verdict,
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.benchmarks")
+    parser.add_argument("--only", default="", help="a pattern of table names or jobs")
+    parser.add_argument("--write", action="store_true", help="update docs/performance.md")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")  # the peers' deprecation warnings
+
+    def measured(name, cases):
+        rows = []
+        for case in tqdm([c for c in cases if re.search(options.only, f"{name} {c.job}")], name):
+            rows.append(measure(case))
+            tqdm.write("  ".join(rows[-1].values()))
+        return pd.DataFrame(rows).fillna("")
+
+    tables = {
+        "targets": lambda: measured("targets", [*ppi.CASES, *wang.CASES]),
+        "splitting": lambda: measured("splitting", [*rts.CASES, *dml.CASES]),
+        "sweep": lambda: sweep.condensed(measured("sweep", sweep.CASES)),
+        "parquet": lambda: whole_process.parquet() if re.search(options.only, "parquet") else [],
+        "import": lambda: whole_process.imports() if re.search(options.only, "import") else [],
+    }
+    for name, make in tables.items():
+        if len(table := make()):
+            print(f"\n{name}\n{markdown(table)}")
+            if options.write and re.search(options.only, name):
+                replace_block(PAGE, name, markdown(table))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+
+from sm_ppi import PPIOLS
+from sm_ppi.reporting import storage
+from tests.ppi.samples import hidden
+
+DATA = hidden().assign(secret="patient 4711")
+
+
+def fit():
+    def cube(values):
+        return values**3
+
+    formula = "y ~ bs(x, df=4) + cube(center(w)) + np.abs(z) + C(g, Sum)"
+    return PPIOLS.from_formula(formula, DATA, "y_hat").fit(cov_kwds={"groups": "firm"})
+
+
+def test_results_work_in_a_new_process(tmp_path):
+    results = fit()
+    results.save(tmp_path / "fit.pickle")
+    uses = "r.summary(), r.compare(), r.wald_test_terms(), "
+    uses += "r.predict(dict(x=[0], w=[1], z=[2], g=['b']))"
+    code = f"import pickle; r = pickle.load(open('fit.pickle', 'rb')); print(*map(str, [{uses}]))"
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.stdout.strip() == " ".join(map(str, eval(uses, {"r": results}))).strip(), (
+        done.stderr
+    )
+
+
+def test_a_file_holds_no_unused_column_and_no_pandas_object(tmp_path):
+    fit().save(tmp_path / "fit.pickle")
+    content = (tmp_path / "fit.pickle").read_bytes()
+    assert b"patient 4711" not in content and b"pandas." not in content
+
+
+def test_remove_data_leaves_no_rows_in_the_file_and_all_in_memory(tmp_path):
+    results = fit()
+    results.save(tmp_path / "fit.pickle", remove_data=True)
+    content = (tmp_path / "fit.pickle").read_bytes()
+    assert not any(value.tobytes() in content for value in DATA["y"].to_numpy()[:150])
+    light = sm.load_pickle(tmp_path / "fit.pickle")
+    assert str(light.summary()) == str(results.summary())
+    np.testing.assert_array_equal(light.predict(DATA), results.predict(DATA))
+    assert len(results.compare().params) == len(results.params)
+    with pytest.raises(ValueError, match="were removed"):
+        light.compare()
+
+
+def test_a_later_format_is_refused():
+    with pytest.raises(ValueError, match="Upgrade sm_ppi"):
+        storage.restore(storage.FORMAT_VERSION + 1, pickle.dumps(None))
