@@ -37,7 +37,10 @@ def evaluate(
         _FullSample(seed, start, min(SPLITS_PER_TASK, n_splits - start))
         for start in range(0, n_splits, SPLITS_PER_TASK)
     ]
-    tasks = [*full, *plan_rounds(evaluator.nobs, size, n_subsamples, seed)]
+    tasks: list[_FullSample | Round] = [
+        *full,
+        *plan_rounds(evaluator.nobs, size, n_subsamples, seed),
+    ]
     done = run_tasks(_run, (evaluator, n_splits), tasks, n_jobs=n_jobs, progress=progress)
     return np.concatenate(done[: len(full)]), np.vstack(done[len(full) :])
 
@@ -100,13 +103,20 @@ def check_statistics(
         )
 
 
-def warn_unless_standardized(subsampled: np.ndarray) -> None:
+def warn_unless_standardized(subsampled: np.ndarray, null: str) -> None:
     """The rank transform hides a wrong scale in the subsamples, and not in the observed value."""
     lower, upper = np.quantile(subsampled[np.isfinite(subsampled)], [0.16, 0.84])
-    if not 0.2 < (spread := (upper - lower) / 2) < 5:
+    if null == "normal":
+        is_off = not 0.4 < upper - lower < 10
+        expected = "-1 and 1: divide it by its standard error"
+    else:
+        # P-values bunch near 0 under a large effect, and near 1 if they are conservative.
+        is_off = upper - lower < 0.1 and lower > 0.05 and upper < 0.9
+        expected = "0.16 and 0.84: check that it is a p-value"
+    if is_off:
         warnings.warn(
-            f"the statistic has a spread of {spread:.3g} over the subsamples, where a z-score has "
-            "about 1. Unless a large effect explains that, the p-value is wrong: divide the "
-            "statistic by its standard error.",
+            f"two thirds of the subsample statistics lie between {lower:.3g} and {upper:.3g}. "
+            "Unless a large effect explains that, the test is invalid. Under the null they "
+            f"would lie between {expected}.",
             stacklevel=3,
         )

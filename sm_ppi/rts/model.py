@@ -126,8 +126,8 @@ class RTSTest:
             self.evaluator, n_splits, n_subsamples, size, seed, n_jobs, progress
         )
         check_statistics(observed, subsampled, self.null, self.evaluator.if_undefined)
-        if isinstance(self.statistic, Custom) and self.null == "normal":
-            warn_unless_standardized(subsampled)
+        if isinstance(self.statistic, Custom):
+            warn_unless_standardized(subsampled, self.null)
         hypothesis = Hypothesis(self.null, self.alternative)
         return RTSResults(self, hypothesis, aggregators, observed, subsampled, size, seed)
 

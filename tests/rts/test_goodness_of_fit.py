@@ -100,6 +100,16 @@ def test_wrong_models_are_told_from_right_ones(formula, options, is_wrong):
     assert statistic > 3 if is_wrong else statistic < 2
 
 
+@pytest.mark.parametrize("options", [{"quantile": 0.5}, {"loss": norms.HuberT()}])
+def test_a_robust_loss_ignores_how_far_an_outlier_is(options):
+    x, noise = np.random.default_rng(0).normal(size=(2, 400))
+    statistics = []
+    for outlier in (50, 1e10):
+        data = np.column_stack([np.append(x**2 + noise, outlier), np.append(x, 1)])
+        statistics.append(RTSTest(data, rts.GoodnessOfFit(**options)).fit(n_subsamples=2, rng=0))
+    assert statistics[1].statistic == pytest.approx(statistics[0].statistic, rel=0.05)
+
+
 def test_a_random_learner_follows_the_seed_and_is_left_unfitted():
     learner = make_pipeline(StandardScaler(), ExtraTreeRegressor(max_depth=4))
     first, second = (fit("curved ~ x1 + x2", learner=learner) for _ in range(2))

@@ -112,8 +112,10 @@ def test_bad_statistics(function, null, message):
 
 
 def test_a_statistic_on_the_wrong_scale_warns():
-    with pytest.warns(UserWarning, match="divide the statistic by its standard error"):
+    with pytest.warns(UserWarning, match="divide it by its standard error"):
         RTSTest(normal_rows(), lambda *both: 30 * half_mean(*both), null="normal").fit(**QUICK)
+    with pytest.warns(UserWarning, match="check that it is a p-value"):
+        RTSTest(normal_rows(), lambda _, rng: rng.uniform(0.3, 0.31), null="uniform").fit(**QUICK)
 
 
 @pytest.mark.parametrize(

@@ -38,6 +38,11 @@ def test_spread_alone_is_found_and_ipw_misses_it():
     assert results.pvalue == 1 / 40 and results.ipw_pvalue > 0.05
 
 
+def test_an_overwhelming_effect_does_not_underflow():
+    results = fit(datasets.sequential_trial(50_000, shift=100, rng=0))
+    assert results.pvalue == 1 / 40 and results.split_statistics.min() > 0
+
+
 def test_shape_alone_is_found():
     data = datasets.sequential_trial(2000, rng=0)
     noise = np.random.default_rng(1).normal(size=2000)

@@ -54,8 +54,9 @@ def test_power_of_one_split():
         lambda rng, group: rng.poisson(np.where(group, 2, 12)[:, None], (NOBS, 3)),
         lambda rng, group: rng.normal(0.5 * group[:, None], 1, (NOBS, 400)),
         lambda rng, group: rng.random((NOBS, 30)) < np.where(group, 0.2, 0.8)[:, None],
+        lambda rng, group: rng.normal(1e6 * group),
     ],
-    ids=["counts", "more columns than rows", "binary"],
+    ids=["counts", "more columns than rows", "binary", "far apart"],
 )
 def test_two_clusters_are_found(draw):
     rng = np.random.default_rng(0)

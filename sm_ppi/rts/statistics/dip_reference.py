@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from sm_ppi.rts.statistics.dip import bimodality, flatness
+from sm_ppi.rts.statistics.splits import soften
 from sm_ppi.rts.subsampling import stream
 
 Shape = tuple[int, int]
@@ -38,9 +39,9 @@ class Reference:
     typical_flatness: float
 
     def z_scores(self, values: np.ndarray) -> np.ndarray:
-        """Normal scores, continued in a line past the simulated range so that they never tie."""
+        """Normal scores, continued past the simulated range so that they never tie."""
         beyond = np.maximum(values - self.ordered[-1], 0) / self.spread
-        return np.interp(values, self.ordered, NORMAL_SCORES) + beyond
+        return np.interp(values, self.ordered, NORMAL_SCORES) + soften(beyond, 10)
 
 
 @lru_cache(maxsize=128)

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import special
 
 from sm_ppi.rts.statistics.cosines import cosine_series, first_cosine
+from sm_ppi.rts.statistics.splits import soften
 
 OUTCOME_ORDER = 6
 TREATMENT_ORDER = 2
@@ -39,7 +40,7 @@ def independence_pvalues(
     chi_squares = (count[:, 0] - 1) * np.vecdot(correlations, correlations)
     # Under independence each -log p is a standard exponential. Their sum with weights 1, 1/2, ...
     # has the law of their maximum, and leans on shift and spread more than on finer detail.
-    tails = np.maximum(special.chdtrc(df, chi_squares), np.finfo(float).tiny)
+    tails = special.chdtrc(df, soften(chi_squares, 200 + 2 * df))
     evidence = -np.log(tails) @ (1 / np.arange(1, n_terms + 1))
     pvalues = special.betainc(1, n_terms, np.exp(-evidence))
     return np.where(count[:, 0, 0] > df + 1, pvalues, np.nan)

@@ -12,6 +12,7 @@ from sm_ppi.rts.statistics.regression import residuals
 
 TOLERANCE = 3e-3
 MAX_REWEIGHTINGS = 50
+MAX_RESCALINGS = 8
 SMALL_STEP = 1e-4
 
 
@@ -116,13 +117,17 @@ def unit_residuals(basis: np.ndarray, endog: np.ndarray, loss: Loss) -> np.ndarr
             "the covariates give the outcome exactly, so there are no residuals to test. "
             "Check that the outcome varies and is not among the covariates."
         )
-    # Outliers inflate the first scale, which comes from least squares; a second fit mends that.
-    for _ in range(2):
-        resid, _gradient = loss.fit(basis[None], resid / _scale(resid))
+    # An outlier drags least squares along and inflates the scale, so refit until that settles.
+    for attempt in range(MAX_RESCALINGS):
+        resid, _ = loss.fit(basis[None], resid / _scale(resid))
+        if attempt and _scale(resid) > 0.5:
+            break
     return resid[0] / _scale(resid)
 
 
 def _scale(resid: np.ndarray) -> float:
     """The normal-consistent median of |resid|, kept from zero where most rows fit exactly."""
     sizes = np.abs(resid)
-    return float(max(1.4826 * np.median(sizes), 0.1 * np.quantile(sizes, 0.95), 1e-6 * sizes.max()))
+    return float(
+        max(1.4826 * np.median(sizes), 0.1 * np.quantile(sizes, 0.95), 1e-12 * sizes.max())
+    )

@@ -23,3 +23,8 @@ def ratio(top: np.ndarray, bottom: np.ndarray, otherwise: float = np.nan) -> np.
     """``top / bottom`` where ``bottom`` is positive."""
     result = np.full(np.broadcast_shapes(top.shape, bottom.shape), otherwise)
     return np.divide(top, bottom, out=result, where=bottom > 0)
+
+
+def soften(evidence: np.ndarray, knee: float) -> np.ndarray:
+    """Grow only as a logarithm past ``knee``, so that p-values keep their order and never hit 0."""
+    return np.minimum(evidence, knee) + np.log1p(np.maximum(evidence - knee, 0))
