@@ -10,7 +10,7 @@ from docs.studies.common import Study
 from sm_ppi import PPIGLM, PPIIV, PPIOLS, PPIQuantReg
 
 N_LABELS = 150
-MODELS = ("ols", "logit", "probit", "poisson", "iv", "median", "quantile 0.8")
+MODELS = ("ols", "iv", "median", "quantile 0.8", "logit", "probit", "poisson")
 SLOPES = {"x": 0.5, "b": 0.6}
 # design: (clusters, rows in each). Without an entry, 1,500 independent rows.
 SHAPES = {
@@ -155,11 +155,11 @@ def cells():
 
 
 def designs(study):
-    rows = [
-        {"model": model, "design": design}
-        | scored(study.repeat(f"{model} {design}", partial(run, model, design), 1000, 1))
-        for model, design in cells()
-    ]
+    rows = []
+    for model, design in cells():
+        runs = study.repeat(f"{model} {design}", partial(run, model, design), 1000, 1)
+        rows.append({"model": model, "design": design} | scored(runs))
+        print(*rows[-1].values())
     study.table("designs", pd.DataFrame(rows))
 
 

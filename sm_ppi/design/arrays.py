@@ -131,9 +131,14 @@ def _read_part(inputs: dict[str, Any], like: list[Matrix] | None) -> tuple[Any, 
     return index, predicted, matrices
 
 
+def constant_columns(design: np.ndarray) -> np.ndarray:
+    is_constant = design[0] == design[-1]
+    is_constant[is_constant] = (design[:, is_constant] == design[0, is_constant]).all(axis=0)
+    return is_constant
+
+
 def _default_names(labeled: np.ndarray) -> list[str]:
-    is_constant = (labeled[0] == 1) & (labeled[-1] == 1)
-    is_constant[is_constant] = (labeled[:, is_constant] == 1).all(axis=0)
+    is_constant = constant_columns(labeled) & (labeled[0] == 1)
     numbers = np.cumsum(~is_constant)
     return ["const" if c else f"x{n}" for c, n in zip(is_constant, numbers, strict=True)]
 

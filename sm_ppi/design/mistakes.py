@@ -40,6 +40,8 @@ def _is_mostly_exact(gold: np.ndarray, predicted: np.ndarray) -> bool:
     """Whether most rows lie on one line, so that the predictions' units do not matter."""
     if predicted.dtype.kind != "f":
         return False
+    if len(gold) > 4000:  # a share is known well enough from a part of the rows
+        gold, predicted = gold[:: len(gold) // 2000], predicted[:: len(gold) // 2000]
     order = np.argsort(predicted)[: np.count_nonzero(~np.isnan(predicted))]
     gold, predicted, half = gold[order], predicted[order], len(order) // 2
     run = predicted[len(order) - half :] - predicted[:half]

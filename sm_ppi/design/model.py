@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sm_ppi.design.arrays import sample_from_arrays
+from sm_ppi.design.arrays import constant_columns, sample_from_arrays
 from sm_ppi.design.columns import as_frame, is_dask
 from sm_ppi.design.formula import caller_namespace
 from sm_ppi.design.frames import sample_from_frames
@@ -73,7 +73,7 @@ class SampleModel(NamedModel):
         self._sample: Sample | None = sample
         self.about = about = sample.about
         super().__init__(Labels(about.outcome, about.regressors, about.is_pandas, about.layout))
-        self.k_constant = int(((self.exog == self.exog[0]).all(axis=0)).any())
+        self.k_constant = int(constant_columns(self.exog).any())
 
     @property
     def sample(self) -> Sample:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import stats
 
-from sm_ppi.design.rows import Rows, Stored
+from sm_ppi.design.rows import Rows, Stored, stack
 from sm_ppi.design.sample import Sample, names
 
 _LEVEL = 1e-6
@@ -29,16 +29,11 @@ def require_random_labels(sample: Sample) -> None:
     titles += [repr(about.columns[at]) for at in columns]
     titles += ["the weights"] * (labeled.weights is not None)
     titles += ["the offset"] * (labeled.offset is not None)
-    ranks = _centered_ranks(np.hstack([_features(r, columns) for r in (labeled, sample.glimpse)]))
-    folded = np.abs(ranks)
-    folded -= folded.mean(axis=1, keepdims=True)
-    scores = np.vstack([ranks, folded])
-
-    size, count = len(labeled), scores.shape[1]
+    features = _features([labeled, sample.glimpse], columns)
+    totals, variance, bound = _rank_sums(features, len(labeled))
     imbalance, largest = _imbalance(labeled, sample.glimpse)
-    variance = np.einsum("ij,ij->i", scores, scores) / (count - 1) * imbalance + 1e-12
-    bound = np.abs(scores).max(axis=1) * largest + 1e-12
-    excess = np.abs(scores[:, :size].sum(axis=1)) * bound / variance
+    variance, bound = variance * imbalance + 1e-12, bound * largest + 1e-12
+    excess = np.abs(totals) * bound / variance
     surprise = variance / bound**2 * ((1 + excess) * np.log1p(excess) - excess)
     if surprise.max() > np.log(2 * np.count_nonzero(variance > 1e-9) / _LEVEL + 1):
         raise ValueError(
@@ -85,24 +80,40 @@ def _thinned(labeled: Rows) -> Rows:
     return labeled[Stored(labeled).spread(_MAX_LABELED)]
 
 
-def _features(rows: Rows, columns: np.ndarray) -> np.ndarray:
+def _features(parts: list[Rows], columns: np.ndarray) -> np.ndarray:
+    rows = stack(parts)
     extras = [values for values in (rows.weights, rows.offset) if values is not None]
-    return np.vstack([rows.endog, rows.exog.T[columns], *extras])
+    return np.ascontiguousarray(np.vstack([rows.endog, rows.exog.T[columns], *extras]))
 
 
-def _centered_ranks(features: np.ndarray) -> np.ndarray:
-    """Ranks along each row, ties averaged, less their mean. SciPy's take longer than a fit."""
-    count = features.shape[1]
-    order = features.argsort(axis=1) + count * np.arange(len(features))[:, None]
-    ordered = features.take(order)
-    places = np.tile(np.arange(count) - (count - 1) / 2, (len(features), 1))
-    is_new = ordered[:, 1:] != ordered[:, :-1]
-    for at in np.flatnonzero(~is_new.all(axis=1)):
+def _rank_sums(features: np.ndarray, n_labeled: int) -> np.ndarray:
+    """For each feature's ranks, then its folded ranks: the labeled sum, the variance, the reach.
+
+    Sorting is several times faster than ranking, so each value carries in its last bit whether
+    its row is labeled. Labeled rows come first, and ``features`` is overwritten.
+    """
+    features += 0.0  # -0.0 must tie with 0.0
+    bits = features.view(np.int64)
+    bits &= ~1
+    bits[:, :n_labeled] |= 1
+    features.sort(axis=1)
+    is_labeled = (bits & 1).astype(float)
+    bits &= ~1
+    is_new, count = bits[:, 1:] != bits[:, :-1], features.shape[1]
+
+    def summarize(places: np.ndarray, flags: np.ndarray) -> np.ndarray:
+        scores = np.array([places, np.abs(places) - np.abs(places).mean()])
+        spread = [(scores**2).sum(axis=1) / (count - 1), np.abs(scores).max(axis=1)]
+        return np.array(np.broadcast_arrays(scores @ flags.T, *np.array(spread)[..., None]))
+
+    sums = summarize(np.arange(count) - (count - 1) / 2, is_labeled)
+    n_steps = np.count_nonzero(is_new, axis=1)
+    sums[..., n_steps == 0] = 0
+    for at in np.flatnonzero((n_steps > 0) & (n_steps < count - 1)):  # ties share their mean rank
         edges = np.concatenate([[0], np.flatnonzero(is_new[at]) + 1, [count]])
-        places[at] = np.repeat((edges[:-1] + edges[1:] - count) / 2, np.diff(edges))
-    ranks = np.empty(features.size)
-    ranks[order.ravel()] = places.ravel()
-    return ranks.reshape(features.shape)
+        places = np.repeat((edges[:-1] + edges[1:] - count) / 2, np.diff(edges))
+        sums[..., at : at + 1] = summarize(places, is_labeled[at : at + 1])
+    return sums.reshape(3, -1)
 
 
 def _imbalance(labeled: Rows, unlabeled: Rows) -> tuple[float, float]:

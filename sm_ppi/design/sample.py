@@ -133,6 +133,12 @@ def whitening(
     width = scaled.shape[1]
     if len(scaled) < width:
         raise ValueError(f"{len(scaled)} {rows} rows are too few for {width} coefficients.")
+    with np.errstate(all="ignore"):
+        gram = scaled.T @ scaled
+        norms = np.sqrt(gram.diagonal())
+        upper, failed = lapack.dpotrf(gram / norms / norms[:, None])
+    if not failed and np.abs(inverse := lapack.dtrtri(upper)[0]).max() < 30:
+        return inverse / norms[:, None]  # well conditioned, so the Gram matrix loses nothing
     step = max(4 * width, 2048)
     while len(scaled) > step:  # the R factors of blocks, stacked, have the same R factor
         scaled = np.vstack(

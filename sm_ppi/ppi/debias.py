@@ -10,7 +10,7 @@ from sm_ppi.design.mistakes import Mistake
 from sm_ppi.design.rows import Rows, Source, both
 from sm_ppi.design.sample import Sample
 from sm_ppi.ppi.equations.base import LeastSquares, Linearization
-from sm_ppi.ppi.linalg import inverse_root, psd_root, row_norms, span
+from sm_ppi.ppi.linalg import inverse_root, psd_root, row_norms, span, times
 from sm_ppi.ppi.parts import Parts
 from sm_ppi.ppi.sides import Side, fit_side, normal_equations
 from sm_ppi.ppi.tuning import Tuning, fixed, tune
@@ -45,6 +45,8 @@ class Estimate:
 def gold_fit(equation: LeastSquares, parts: Parts) -> Linearization:
     """The fit to the gold values, in a basis where its Hessian is the identity."""
     fit = equation.solve(parts.gold, parts.gold, parts.about, "labeled")
+    if type(equation) is LeastSquares:  # its basis is orthonormal already
+        return fit
     return fit.rotated(inverse_root(normal_equations(parts.gold, fit)[0])[0])
 
 
@@ -108,7 +110,7 @@ def debiased(
         untested = span(labeled.undetermined, labeled.blind, everyone.blind)
         usable = np.eye(width) - untested @ untested.T
         usable *= not _fits_exactly(on_labeled, parts.proxy, labeled)
-        difference = (everyone.changes - labeled.changes) @ usable
+        difference = times(everyone.changes - labeled.changes, usable)
         tuning = tune(gold.changes, difference, usable @ everyone.rest @ usable, parts.n_units)
         tuning, blind = replace(tuning, matrix=tuning.matrix @ usable), gold.blind
         if cov_type == "HC0":

@@ -8,7 +8,7 @@ import numpy as np
 from sm_ppi.design.rows import Rows, Source, Sums, both, merge, sum_blocks
 from sm_ppi.ppi.clusters import cluster_changes, sum_by_cluster
 from sm_ppi.ppi.equations.base import Linearization
-from sm_ppi.ppi.linalg import FULL_LEVERAGE, inverse_root, row_norms
+from sm_ppi.ppi.linalg import FULL_LEVERAGE, inverse_root, row_norms, times
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def normal_equations(source: Source, fit: Linearization) -> Sums:
     """The Hessian and the summed score."""
 
     def of_block(block: Rows) -> Sums:
-        return _normal_equations(block, block.exog @ fit.to_design, *fit.score(block))
+        return _normal_equations(block, times(block.exog, fit.to_design), *fit.score(block))
 
     return sum_blocks(source, of_block)
 
@@ -55,7 +55,7 @@ class _Residuals:
         self.fit, self.to_design, self.step = fit, fit.to_design @ root, step
 
     def __call__(self, block: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-        design = block.exog @ self.to_design
+        design = times(block.exog, self.to_design)
         score, curvature = self.fit.score(block)
         moved = design @ self.step
         errors = block.weighted(score - (moved if curvature is None else curvature * moved))
@@ -80,7 +80,7 @@ def fit_side(
     """
     source = both(held, streamed)
     if near is not None and held is not None and streamed is not None:
-        hessian, total, meat = _one_pass(fit, streamed, near)
+        hessian, total, meat = _one_pass(fit, held, streamed, near)
         hessian, total = merge((hessian, total), normal_equations(held, fit))
     else:
         hessian, total = normal_equations(source, fit)
@@ -120,7 +120,7 @@ def fit_side(
         rest = root @ meat @ root.T
     if held is not None:
         changes, blind = row_changes(held, True)
-        held_changes, alone = changes @ root.T, [*alone, *blind]
+        held_changes, alone = times(changes, root.T), [*alone, *blind]
     return Side(
         root @ step,
         held_changes,
@@ -131,18 +131,25 @@ def fit_side(
     )
 
 
-def _one_pass(fit: Linearization, streamed: Source, near: np.ndarray) -> Sums:
-    def of_block(block: Rows) -> Sums:
-        design = block.exog @ fit.to_design
-        score, curvature = fit.score(block)
-        sums = _normal_equations(block, design, score, curvature)
-        moved = design @ near
-        design *= block.weighted(score - (moved if curvature is None else curvature * moved))[
-            :, None
-        ]
-        return *sums, design.T @ design
+def _one_pass(fit: Linearization, held: Rows, streamed: Source, near: np.ndarray) -> Sums:
+    """The Hessian, the summed score, and the outer products of the scores after ``near``."""
+    # Where little cancels in the change of basis, it can be applied to the sums instead.
+    some = held.exog[:: max(len(held) // 1000, 1)]
+    sizes = np.linalg.norm(some, axis=0) @ np.abs(fit.to_design)
+    is_benign = (sizes < 100 * np.linalg.norm(some @ fit.to_design, axis=0)).all()
+    after = fit.to_design if is_benign else np.eye(len(near))
+    step = after @ near
 
-    return sum_blocks(streamed, of_block)
+    def of_block(block: Rows) -> Sums:
+        design = block.exog if is_benign else times(block.exog, fit.to_design)
+        score, curvature = fit.score(block)
+        moved = design @ step
+        errors = block.weighted(score - (moved if curvature is None else curvature * moved))
+        scores = design * errors[:, None]
+        return *_normal_equations(block, design, score, curvature), scores.T @ scores
+
+    hessian, total, meat = sum_blocks(streamed, of_block)
+    return after.T @ hessian @ after, total @ after, after.T @ meat @ after
 
 
 def mean_side(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sm_ppi.ppi.linalg import FULL_LEVERAGE, inverse_root, row_norms
+from sm_ppi.ppi.linalg import FULL_LEVERAGE, inverse_root, row_norms, times
 
 SHRINKAGES = np.linspace(0, 1, 5)
 
@@ -31,14 +31,17 @@ def tune(gold: np.ndarray, difference: np.ndarray, rest: np.ndarray, n_units: in
     if not (total := np.trace(spread)):
         return Tuning(np.zeros((width, width)), gold)
     root, _ = inverse_root(spread)
-    whitened = difference @ root
+    whitened = times(difference, root)
     slopes = whitened.T @ gold
     spare = np.maximum(1 - row_norms(whitened), FULL_LEVERAGE)
-    by_matrix = (gold - whitened @ slopes) / spare[:, None]
+    by_matrix = times(whitened, -slopes)
+    by_matrix += gold
+    by_matrix /= spare[:, None]
 
     products = np.einsum("ij,ij->i", gold, difference)
     others = np.maximum(total - row_norms(difference), FULL_LEVERAGE * total)
-    by_number = gold - ((products.sum() - products) / others)[:, None] * difference
+    by_number = ((products - products.sum()) / others)[:, None] * difference
+    by_number += gold
 
     # With about as many units as coefficients, every covariance is singular or nearly so.
     shares = SHRINKAGES[: None if n_units > width + 1 else 1, None, None]
@@ -50,8 +53,11 @@ def tune(gold: np.ndarray, difference: np.ndarray, rest: np.ndarray, n_units: in
         + (1 - shares) ** 2 * (by_number.T @ by_number)
         + matrices @ rest @ matrices.mT
     )
-    floor = 1e-10 * np.vdot(gold, gold) * np.eye(width)
+    floor = 1e-10 * row_norms(gold).sum() * np.eye(width)
     sizes = np.linalg.slogdet(covs + floor).logabsdet
     best = int(np.argmax(sizes <= sizes.min() + 1e-7))  # a tie goes to the simpler blend
     share = float(shares[best, 0, 0])
-    return Tuning(matrices[best], share * by_matrix + (1 - share) * by_number, share)
+    by_matrix *= share
+    by_number *= 1 - share
+    by_matrix += by_number
+    return Tuning(matrices[best], by_matrix, share)

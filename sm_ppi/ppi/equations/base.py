@@ -29,6 +29,8 @@ class Linearization:
     pieces: Pieces = residuals
 
     def score(self, rows: Rows) -> tuple[np.ndarray, np.ndarray | None]:
+        if self.pieces is residuals and not self.params.any():
+            return rows.endog, None
         return self.pieces(rows, rows.exog[:, : len(self.params)] @ self.params)
 
     def row_scores(self, rows: Rows) -> np.ndarray:

@@ -9,6 +9,7 @@ from scipy import special
 from sm_ppi.design.rows import Rows, Source, Sums, sum_blocks
 from sm_ppi.design.sample import Description, whitening
 from sm_ppi.ppi.equations.base import LeastSquares, Linearization
+from sm_ppi.ppi.linalg import times
 
 _MAX_STEPS = 100
 
@@ -76,7 +77,7 @@ class Likelihood(LeastSquares):
         """The Hessian, the score and the total weight, at ``basis @ position``."""
 
         def of_block(block: Rows) -> Sums:
-            design = block.exog @ basis
+            design = times(block.exog, basis)
             score, curvature = self.pieces(block, design @ position)
             total = block.weighted(score) @ design
             design *= np.sqrt(block.weighted(curvature))[:, None]
