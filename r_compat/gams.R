@@ -15,7 +15,9 @@ fit_gam <- function(x, y, df = 4) {
   gam::gam(in_namespace(eval(bquote(y ~ s(x, .(as.double(df))))), "gam"), data = data.frame(x, y))
 }
 
-# gam has no sigma() of its own, so R's default divides by n - 2. Wang's code relies on that.
-smoother_sigma <- function(model) if (inherits(model, "gam")) sqrt(model$sig2) else sigma(model)
+# For gam, this is sigma() as it was when Wang's code was written. R 4.5 divides by n - 5.
+smoother_sigma <- function(model) {
+  if (inherits(model, "gam")) sqrt(model$sig2) else sqrt(deviance(model) / (nobs(model) - 2))
+}
 
 predict_smoother <- function(model, x) as.vector(predict(model, data.frame(x)))

@@ -13,7 +13,8 @@ MAX_COLUMNS = 500
 
 def checkable_sample(results: Any) -> Sample:
     """The fit's sample, if R can hold it."""
-    sample = results.sample  # refuses results whose data was removed
+    sample = results.model.sample  # refuses results whose data was removed
+    sample = getattr(results, "sample", sample)  # with the fit's clusters, if it can have any
     if not isinstance(sample.unlabeled, Stored):
         raise ValueError(
             "cross_check needs the rows in memory, and these results streamed a Dask DataFrame. "

@@ -20,7 +20,7 @@ defined <- function(name, functions) {
 run_motwani_witten <- function(script, name, data, column, runs) {
   functions <- function_definitions(script, list(
     n_sim = runs, `%>%` = dplyr::`%>%`, filter = dplyr::filter, pull = dplyr::pull,
-    tidy = broom::tidy, gam = gam::gam, s = gam::s,
+    tidy = broom::tidy, gam = gam::gam, s = gam::s, sigma = smoother_sigma, # as in their R
     future_map = function(.x, .f) lapply(.x, .f) # in this process, whatever the user's plan
   ))
   # truth_and_nc also fits gold values of the validation rows; that fit is not read.

@@ -24,8 +24,6 @@ def into_r(value: Any) -> Any:
         return _with(into_r(list(value.values())), {"names": _strings(value)})
     if isinstance(value, list | tuple):
         return r.ListSexpVector([into_r(item) for item in value])
-    if callable(value):
-        return _function(value)
     if np.ndim(value) == 2:
         return _with(into_r(value.ravel("F")), {"dim": into_r(np.array(value.shape))})
     return _vector(pd.Series(value, copy=False))
@@ -86,7 +84,8 @@ def _data_frame(frame: pd.DataFrame) -> Any:
     return _with(into_r([column for _, column in frame.items()]), attributes)
 
 
-def _function(function: Callable[[np.ndarray], float]) -> Any:
+def callback(function: Callable[[np.ndarray], float]) -> Any:
+    """An R function of a vector. Hold on to it while R may call it: R's reference is not enough."""
     r = rinterface()
     return r.rternalize(lambda vector: r.FloatSexpVector([float(function(np.array(vector)))]))
 

@@ -46,7 +46,7 @@ def _model(results: Any) -> dict[str, Any]:
     if results.steps is not None:
         return {"kind": "discrete", "q": equation.q, "values": results.steps.values}
     recorded = _RecordedQuantile(equation.q)
-    results.model._results(recorded, results.sample, results.settings)
+    results.model._solve(recorded, results.sample, results.settings)
     return {"kind": "quantile", "q": equation.q, "tie_breaks": recorded.solutions}
 
 

@@ -26,6 +26,7 @@ standardized <- function(coef, linear, rows) {
 }
 
 rotated <- function(linear, basis) {
+  force(linear)
   function(rows) within(linear(rows), design <- design %*% basis)
 }
 
@@ -39,7 +40,7 @@ single_fit <- function(equation, rows, study, cov_type) {
   }
   changes <- changes_for(side, cov_type)
   c(result, list(
-    vcov = crossprod(changes), blind = side$blind, n_units = length(unique(rows$unit))
+    vcov = crossprod(changes), blind = side$blind, n_units = informative_clusters(rows)
   ))
 }
 
@@ -82,7 +83,8 @@ with_phantom <- function(vcov, gold_changes, linear, study) {
   root <- inverse_root(crossprod(gold_changes))$root
   gain <- max(1 - sum(diag(t(root) %*% vcov %*% root)) / max(ncol(root), 1), 0)
   for (mistake in study$mistakes) {
-    change <- row_scores(linear, mistake) - row_scores(linear, study$gold)
+    wrong <- linear(mistake)
+    change <- wrong$design * mistake$w * (wrong$score - linear(study$gold)$score)
     change[!is.finite(change)] <- 0
     vcov <- vcov + gain * mistake$share * crossprod(change) / nrow(change)
   }

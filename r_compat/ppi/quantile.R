@@ -45,7 +45,7 @@ regression_quantile <- function(q, tie_breaks) {
     conclude = function(fit, rows, correction) {
       tilt <- solve(t(fit$basis), correction)
       design <- rows$X %*% fit$basis
-      density <- powell_density(rows$y - drop(rows$X %*% fit$coef), rows, q)
+      density <- densities(rows$y - drop(rows$X %*% fit$coef), rows, q)
       list(
         coef = if (any(tilt != 0)) solution(rows, tilt) else fit$coef,
         jacobian = fit$basis %*% solve(crossprod(design * rows$w * density, design))
@@ -84,10 +84,23 @@ robust_sd <- function(values) {
   if (IQR(values) > 0) min(spread, IQR(values) / 1.349) else spread
 }
 
-# Powell's kernel estimate, at Hall and Sheather's bandwidth. Rows on the fit count half.
-powell_density <- function(residuals, rows, q) {
+# A kernel gives the rows' relative densities, and Siddiqui's difference of quantiles their level.
+# The fit is forced through as many rows as it has coefficients, which is allowed for in both.
+densities <- function(residuals, rows, q) {
   z <- qnorm(q)
-  share <- (1.96^2 * 1.5 * dnorm(z)^2 / (2 * z^2 + 1) / length(residuals))^(1 / 3)
-  width <- robust_sd(residuals) * share / dnorm(z)
-  dnorm(residuals, sd = width) * ifelse(is_on_fit(residuals, rows), 0.5, 1)
+  n <- length(residuals)
+  h <- (1.96^2 * 1.5 * dnorm(z)^2 / (2 * z^2 + 1) / n)^(1 / 3) # Hall and Sheather's bandwidth
+  kernel <- dnorm(residuals, sd = 0.7 * h * robust_sd(residuals) / dnorm(z)) *
+    ifelse(is_on_fit(residuals, rows), 0.5, 1)
+  forced <- (ncol(rows$X) - 1) / n
+  h <- max(min(h, 0.9 * q, 0.9 * (1 - q)), forced)
+  spread <- weighted_quantile(residuals, rows$w, q + h) - weighted_quantile(residuals, rows$w, q - h)
+  kernel / weighted.mean(kernel, rows$w) * (2 * h - forced) / spread
+}
+
+# Where the distribution function reaches `level`; the middle, if it stays there for a stretch.
+weighted_quantile <- function(values, w, level) {
+  sorted <- order(values)
+  ends <- findInterval(level + c(-1e-12, 1e-12), cumsum(w[sorted]) / sum(w)) + 1
+  mean(values[sorted[pmin(ends, length(values))]])
 }

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from r_compat.bridge import call
+from r_compat.bridge.into_r import callback
 from r_compat.report import EXACT, CrossCheck, compared, worst
 
 
@@ -15,7 +16,9 @@ def raw_test(results: Any) -> dict[str, Any]:
         "subsampled": results.subsample_statistics,
         "null": results.null,
         "alternative": results.alternative,
-        "aggregators": list(results.aggregators.values()),
+        "aggregators": [
+            a if isinstance(a, str) else callback(a) for a in results.aggregators.values()
+        ],
     }
 
 

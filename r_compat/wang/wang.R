@@ -71,6 +71,5 @@ relationship_in_r <- function(name, x, y, at) {
   } else {
     model <- lm(y ~ splines::ns(x, knots = distinct[2]))
   }
-  sigma <- if (name == "mgcv") smoother_sigma(model) else sqrt(deviance(model) / (length(y) - 2))
-  list(fitted = predict_smoother(model, at), sigma = sigma)
+  list(fitted = predict_smoother(model, at), sigma = smoother_sigma(model))
 }

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from r_compat import cross_check
+from sm_ppi import PPIGLM, PPIIV, PPIOLS, PPIQuantReg
 
 
 def study(seed=0, n_rows=900, whole_firms=False):
@@ -29,6 +31,50 @@ def study(seed=0, n_rows=900, whole_firms=False):
     is_labeled = firm < 18 if whole_firms else rng.random(n_rows) < data["pi"]
     data.loc[~is_labeled, ["y", "yes", "count", "u"]] = np.nan
     return data
+
+
+DATA = study()
+POINTS = np.random.default_rng(0).normal(0.08, 1, size=(200, 3))
+# The class, the formula, the predictions, and the options of the model and of the fit.
+MODELS = {
+    "ols": (PPIOLS, "y ~ x + g", {"y": "y_hat"}, {}, {}),
+    "binary ols": (PPIOLS, "yes ~ x", {"yes": "yes_hat"}, {}, {}),
+    "logit": (PPIGLM, "yes ~ x", {"yes": "yes_hat"}, {}, {}),
+    "probit": (PPIGLM, "yes ~ x", {"yes": "yes_hat"}, {"family": "probit", "offset": "pi"}, {}),
+    "poisson": (
+        PPIGLM,
+        "count ~ x",
+        {"count": "count_hat"},
+        {"family": "poisson", "exposure": "exposure"},
+        {},
+    ),
+    "iv": (PPIIV, "y ~ 1 + v + [x ~ z + z2]", {"y": "y_hat"}, {}, {}),
+    "quantile": (PPIQuantReg, "y ~ x", {"y": "y_hat"}, {}, {"q": 0.3}),
+    "group medians": (PPIQuantReg, "y ~ g", {"y": "y_hat"}, {}, {}),
+    "median": (PPIQuantReg, "y ~ 1", {"y": "y_hat"}, {}, {}),
+    "discrete": (PPIQuantReg, "count ~ 1", {"count": "count_hat"}, {}, {"q": 0.6}),
+}
+
+
+def fit(name, method, data=DATA, regressor=None, design=None, **options):
+    model, formula, predicted, of_model, of_fit = MODELS[name]
+    if regressor:
+        formula, predicted = f"{formula} + {regressor}", predicted | {regressor: f"{regressor}_hat"}
+    model = model.from_formula(formula, data, predicted, **of_model, **design or {})
+    return model.fit(method, **of_fit, **options)
+
+
+def z_score(data, rng):
+    half = rng.permutation(data[:, 0])[: len(data) // 2]
+    return np.sqrt(len(half)) * half.mean()
+
+
+STATISTICS = {
+    "z": (z_score, "normal"),
+    "p": (lambda data, rng: special.ndtr(-z_score(data, rng)), "uniform"),
+    "tied p": (lambda data, rng: special.ndtr(-z_score(data, rng)).round(1), "uniform"),
+    "undefined z": (lambda d, rng: np.nan if rng.random() < 0.03 else z_score(d, rng), "normal"),
+}
 
 
 def assert_passes(results, **options):

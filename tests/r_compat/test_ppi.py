@@ -1,42 +1,14 @@
 import numpy as np
 import pytest
 
-from sm_ppi import PPIGLM, PPIIV, PPIOLS, PPIQuantReg
-from tests.r_compat.studies import assert_passes, study
+from sm_ppi import PPIIV, PPIOLS
+from tests.r_compat.studies import DATA, MODELS, assert_passes, fit, study
 
 pytestmark = pytest.mark.r
 
-DATA = study()
 METHODS = ["tuned", "ppi", "labeled", "naive"]
 CLUSTERS = {"cov_type": "cluster", "cov_kwds": {"groups": "firm"}}
 COVARIANCES = {"HC3": {"cov_type": "HC3"}, "HC0": {"cov_type": "HC0"}, "cluster": CLUSTERS}
-# The class, the formula's start, the outcome's prediction, and the options of the model and the fit.
-MODELS = {
-    "ols": (PPIOLS, "y ~ x + g", {"y": "y_hat"}, {}, {}),
-    "binary ols": (PPIOLS, "yes ~ x", {"yes": "yes_hat"}, {}, {}),
-    "logit": (PPIGLM, "yes ~ x", {"yes": "yes_hat"}, {}, {}),
-    "probit": (PPIGLM, "yes ~ x", {"yes": "yes_hat"}, {"family": "probit", "offset": "pi"}, {}),
-    "poisson": (
-        PPIGLM,
-        "count ~ x",
-        {"count": "count_hat"},
-        {"family": "poisson", "exposure": "exposure"},
-        {},
-    ),
-    "iv": (PPIIV, "y ~ 1 + v + [x ~ z + z2]", {"y": "y_hat"}, {}, {}),
-    "quantile": (PPIQuantReg, "y ~ x", {"y": "y_hat"}, {}, {"q": 0.3}),
-    "group medians": (PPIQuantReg, "y ~ g", {"y": "y_hat"}, {}, {}),
-    "median": (PPIQuantReg, "y ~ 1", {"y": "y_hat"}, {}, {}),
-    "discrete": (PPIQuantReg, "count ~ 1", {"count": "count_hat"}, {}, {"q": 0.6}),
-}
-
-
-def fit(name, method, data=DATA, regressor=None, design=None, **options):
-    model, formula, predicted, of_model, of_fit = MODELS[name]
-    if regressor:
-        formula, predicted = f"{formula} + {regressor}", predicted | {regressor: f"{regressor}_hat"}
-    model = model.from_formula(formula, data, predicted, **of_model, **design or {})
-    return model.fit(method, **of_fit, **options)
 
 
 @pytest.mark.parametrize("covariance", COVARIANCES)

@@ -1,27 +1,14 @@
 import numpy as np
 import pytest
-from scipy import special
 
 from sm_ppi import DML, RTSTest, datasets, rts
-from tests.r_compat.studies import assert_passes
+from tests.r_compat.studies import POINTS, STATISTICS, assert_passes
 
 pytestmark = pytest.mark.r
 
-POINTS = np.random.default_rng(0).normal(0.08, 1, size=(200, 3))
 SMALL = {"n_splits": 6, "n_subsamples": 150, "rng": 1}
 
 
-def z_score(data, rng):
-    half = rng.permutation(data[:, 0])[: len(data) // 2]
-    return np.sqrt(len(half)) * half.mean()
-
-
-STATISTICS = {
-    "z": (z_score, "normal"),
-    "p": (lambda data, rng: special.ndtr(-z_score(data, rng)), "uniform"),
-    "tied p": (lambda data, rng: special.ndtr(-z_score(data, rng)).round(1), "uniform"),
-    "undefined z": (lambda d, rng: np.nan if rng.random() < 0.03 else z_score(d, rng), "normal"),
-}
 AGGREGATES = {
     "mean": "mean",
     "median": "median",

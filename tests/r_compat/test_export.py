@@ -1,0 +1,125 @@
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from r_compat import R_METHODS, MgcvGam, from_r, to_r
+from sm_ppi import DML, PPIOLS, RTSTest, WangOLS, datasets, rts
+from tests.r_compat.studies import DATA, POINTS, assert_passes, fit
+
+pytestmark = pytest.mark.r
+
+NAMES = ["it's", 'say "no"', "`tick`", "two words", "âge 年", "stop('run')", "back\\slash", "NA"]
+FITS = {
+    "t": lambda: fit("ols", "tuned", cov_kwds={"groups": "firm"}),
+    "normal": lambda: fit("logit", "ppi", cov_type="HC0"),
+    "discrete": lambda: fit("discrete", "tuned"),
+    "margins": lambda: fit("logit", "tuned").get_margeff(),
+    "arrays": lambda: PPIOLS(DATA["y"].to_numpy(), None, DATA["y_hat"].to_numpy()).fit(),
+    "wang": lambda: WangOLS.from_formula("y ~ x", DATA, "y_hat").fit(),
+    "dml": lambda: DML.from_formula("y ~ d", datasets.curved_confounding(100, rng=0), "x1").fit(
+        n_repeats=1, calibration=None, rng=0
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_generics_give_our_numbers(name, in_r):
+    results = FITS[name]()
+    r = in_r(
+        "list(coef(fit), vcov(fit), confint(fit, level = 0.8), capture.output(print(fit)))",
+        fit=to_r(results),
+    )
+    np.testing.assert_array_equal(r[0], results.params)
+    np.testing.assert_array_equal(r[1], results.cov_params())
+    np.testing.assert_allclose(r[2], results.conf_int(0.2), rtol=1e-10)
+    assert list(r[3]) == results.summary().as_text().splitlines()
+
+
+@pytest.mark.r("generics")
+def test_broom_generics(in_r):
+    results = fit("ols", "tuned")
+    tidy, glance = in_r(
+        "list(generics::tidy(fit, conf.int = TRUE), generics::glance(fit))", fit=to_r(results)
+    )
+    pd.testing.assert_frame_equal(tidy, results.tidy(), check_dtype=False, rtol=1e-10)
+    pd.testing.assert_frame_equal(glance, results.glance(), check_dtype=False)
+
+
+def test_subsampling_test_is_an_htest(in_r):
+    results = RTSTest(POINTS, rts.SplitMean()).fit(n_splits=5, n_subsamples=49, rng=0)
+    text = " ".join(in_r("capture.output(print(test))", test=to_r(results)))
+    assert f"splits = 5, subsamples = 49, p-value = {results.pvalue:g}" in text
+
+
+def test_saved_object_works_in_a_plain_r(in_r, tmp_path):
+    results, path = fit("ols", "tuned"), str(tmp_path / "fit.rds")
+    (rscript,) = in_r(
+        "saveRDS(fit, path); file.path(R.home('bin'), 'Rscript')", fit=to_r(results), path=path
+    )
+    code = "files <- commandArgs(TRUE); source(files[1]); cat(confint(readRDS(files[2]), 'x'))"
+    printed = subprocess.check_output([rscript, "-e", code, R_METHODS, path], text=True)
+    np.testing.assert_allclose([*map(float, printed.split())], results.conf_int().loc["x"], 1e-6)
+
+
+def test_names_and_levels_are_data(in_r):
+    frame = pd.DataFrame({name: pd.Categorical(NAMES, NAMES[::-1]) for name in NAMES})
+    names, levels, any_missing = in_r("list(names(d), levels(d[[1]]), anyNA(d))", d=to_r(frame))
+    assert (list(names), list(levels), any_missing[0]) == (NAMES, NAMES[::-1], False)
+
+    results = fit("ols", "tuned", DATA.assign(g=np.resize(NAMES, len(DATA))))
+    assert list(in_r("rownames(confint(fit))", fit=to_r(results))) == list(results.params.index)
+
+
+def test_missing_values_survive_both_directions(in_r):
+    frame = pd.DataFrame(
+        {
+            "integer": pd.array([1, None, -3]),
+            "logical": pd.array([True, None, False]),
+            "character": pd.array(["NA", None, ""], "string"),
+            "factor": pd.Categorical(["z", None, "a"], ["z", "a"], ordered=True),
+            "double": [0.1, np.nan, -np.inf],
+            "time": pd.to_datetime(["2020-01-02", None, "1960-05-06"]),
+        }
+    )
+    r = to_r(frame)
+    assert in_r("is.na(d) + 0", d=r).tolist() == [[0] * 6, [1] * 6, [0] * 6]
+    classes = ["integer", "logical", "character", "ordered", "numeric", "POSIXct"]
+    assert list(in_r("sapply(d, function(column) class(column)[1])", d=r)) == classes
+    pd.testing.assert_frame_equal(from_r(r), frame, check_dtype=False, check_categorical=False)
+    assert from_r(r)["integer"].dtype == "Int64"
+
+
+def test_integers_that_r_has_no_type_for(in_r):
+    frame = pd.DataFrame({"n": [-(2**31), 2**40], "level": pd.Categorical([10, 2], [2, 10])})
+    assert in_r("c(d$n, as.integer(d$level))", d=to_r(frame)).tolist() == [-(2**31), 2**40, 2, 1]
+    with pytest.raises(ValueError, match="'id' holds integers that R would round"):
+        to_r(pd.DataFrame({"id": [2**53 + 1]}))
+
+
+def test_fit_to_a_frame_from_r(in_r):
+    data = in_r("data.frame(y = c(1L, 4L, 2L, 9L, NA, NA), y_hat = c(2, 3, 1, 7, 4, 5))")
+    results = PPIOLS.from_formula("y ~ 1", data, "y_hat").fit("labeled")
+    assert results.params.item() == pytest.approx(4)
+
+
+def test_other_objects_are_refused(in_r):
+    with pytest.raises(TypeError, match="results or a table"):
+        to_r(fit("ols", "tuned").model)
+    with pytest.raises(ValueError, match="'function' has no form in Python"):
+        in_r("mean")
+
+
+@pytest.mark.parametrize("seeding", ["RNGkind('L\\'Ecuyer-CMRG'); set.seed(5)", "NULL"])
+def test_r_session_is_left_as_it_was(seeding, in_r):
+    state = "deparse(list(search(), as.list(globalenv(), TRUE, sorted = TRUE), RNGkind()))"
+    in_r(f"lm <<- gam <<- s <<- median <<- function(...) stop('masked'); {seeding}; NULL")
+    try:
+        before = list(in_r(state))
+        model = WangOLS.from_formula("y ~ x", DATA, "y_hat")
+        assert_passes(model.fit("parametric", rng=0))
+        to_r(model.fit("parametric", relationship=MgcvGam()))
+        assert list(in_r(state)) == before
+    finally:
+        in_r("RNGkind('default'); rm(list = ls(globalenv(), all = TRUE), envir = globalenv())")
