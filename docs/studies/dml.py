@@ -52,12 +52,19 @@ class Cell:
     nobs: int = 500
     n_folds: int = 5
     n_repeats: int = 1
+    n_subsamples: int | None = None
     model: dict = field(default_factory=lambda: {"learner": NearestNeighbors()})
 
     def run(self, rng):
         data = self.design(self.nobs, effect=EFFECT, rng=rng)
         model = DML(data["y"], data["d"], data.filter(like="x"), **self.model)
-        fit = model.fit(n_folds=self.n_folds, n_repeats=self.n_repeats, rng=rng, progress=False)
+        fit = model.fit(
+            n_folds=self.n_folds,
+            n_repeats=self.n_repeats,
+            n_subsamples=self.n_subsamples,
+            rng=rng,
+            progress=False,
+        )
         error = fit.params["d"] - EFFECT
         return error, fit.bse_uncorrected["d"], fit.bse["d"], fit.fold_correlation
 
@@ -94,8 +101,8 @@ TABLES = {
     ],
     "repeats": [Cell("Curved", n_folds=n_folds, n_repeats=30) for n_folds in (2, 5)],
     "defaults": [
-        Cell("Curved", n_repeats=30, model={}),
-        Cell("Binary, aipw", binary_treatment, n_folds=2, model={"score": "aipw"}),
+        Cell("Curved", n_repeats=5, n_subsamples=21, model={}),
+        Cell("Binary, aipw", binary_treatment, n_subsamples=21, model={"score": "aipw"}),
     ],
 }
 

@@ -12,6 +12,8 @@ LEAST_INFORMATIVE_SHARE = 0.75
 # Instability includes the learners' error in following a strong signal, which fades faster than
 # the excess variance does. This margin was set by simulation.
 CARRY_OVER_MARGIN = 1.2
+# A subsample that one outlier decides has a standard error near zero, and so any t statistic.
+LARGEST_PART = 5
 
 
 @dataclass(frozen=True)
@@ -54,10 +56,10 @@ class Calibration:
     @property
     def fold_statistics(self) -> np.ndarray:
         """Each fold's part of its subsample's t statistic, with normal margins imposed by rank."""
-        center = (self.fold_weights * self.fold_estimates).sum(axis=1).mean()
+        center = np.median((self.fold_weights * self.fold_estimates).sum(axis=1))
         parts = self.fold_weights * (self.fold_estimates - center) / self.bse[:, None]
         normal_scores = rank_transform(parts, "normal")
-        return normal_scores * parts.std() / normal_scores.std()
+        return normal_scores * parts.clip(-LARGEST_PART, LARGEST_PART).std() / normal_scores.std()
 
     @property
     def carry_over(self) -> float:

@@ -6,6 +6,7 @@ from scipy import special
 MOST_CURVES = 20
 FEWEST_WAVES, MOST_WAVES = 4, 14
 COARSE_WAVES = 3
+RANK_KNOTS = 33
 ROWS_PER_FREE_LINE = 4
 MOST_PRODUCTS = 30
 CHANCE_OF_A_FALSE_PRODUCT = 0.05
@@ -26,8 +27,15 @@ class AdditiveBasis:
         self.center, self.scale = ordered.mean(axis=0), ordered.std(axis=0)
 
         self.curved = np.flatnonzero(n_values[self.varying] > 2)
-        ends = (ordered[[0, -1]] - self.center) / self.scale
-        self.low, self.high = np.arcsinh(ends)
+        quarter = len(ordered) // 4
+        marks = (ordered[[0, quarter, -1 - quarter, -1]] - self.center) / self.scale
+        self.low, self.high = np.arcsinh(marks[[0, -1]])
+        # Where tails make the standard deviation exceed the interquartile range, as with incomes,
+        # most rows would share a sliver of each wave. Such a control is placed by its ranks.
+        self.rank_maps = {
+            column: _rank_map((ordered[:, column] - self.center[column]) / self.scale[column])
+            for column in self.curved[(marks[2] - marks[1])[self.curved] < 1]
+        }
         if len(self.curved) > MOST_CURVES:
             self.curved = self.curved[self._most_related(controls, target)]
         n_waves = min(max(round(1.3 * len(controls) ** (1 / 3)), FEWEST_WAVES), MOST_WAVES)
@@ -54,6 +62,9 @@ class AdditiveBasis:
         low, high = self.low[self.curved], self.high[self.curved]
         # arcsinh draws in long tails, which would otherwise take up most of each wave.
         position = ((np.arcsinh(lines[:, self.curved]) - low) / (high - low)).clip(0, 1)
+        for at, column in enumerate(self.curved):
+            if column in self.rank_maps:
+                position[:, at] = np.interp(lines[:, column], *self.rank_maps[column])
         # Cosines are flat at 0 and pi, so the data keeps clear of both.
         return np.cos(np.pi * (0.1 + 0.8 * position[:, :, None]) * frequencies)
 
@@ -61,6 +72,14 @@ class AdditiveBasis:
         waves = self._waves(self._lines(controls), np.arange(1, COARSE_WAVES + 1))
         covariances = np.tensordot(target - target.mean(), waves, axes=1)
         return np.argsort(-(covariances**2).sum(axis=1), kind="stable")[:MOST_CURVES]
+
+
+def _rank_map(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Quantiles at evenly spaced normal scores, and their positions in [0, 1]."""
+    positions = np.linspace(0, 1, RANK_KNOTS)
+    levels = special.ndtr(special.ndtri(0.5 / len(ordered)) * (1 - 2 * positions))
+    knots, tie = np.unique(ordered[(levels * len(ordered)).astype(int)], return_inverse=True)
+    return knots, np.bincount(tie, positions) / np.bincount(tie)
 
 
 def strongest_products(

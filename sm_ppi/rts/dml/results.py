@@ -84,7 +84,7 @@ class DMLResults(CoefficientResults):
             "Folds x repeats": f"{self.n_folds} x {self.n_repeats}",
             "Subsamples": subsamples,
             "Uncorrected SE": self.bse_uncorrected[0],
-            "Fold correlation": _or_unknown(self.fold_correlation),
+            "Fold correlation": _or_unknown(round(self.fold_correlation, 3) or 0.0),
             "SD from splitting": _or_unknown(self.split_sd),
             "Seed": str(self.seed),
         }

@@ -169,6 +169,14 @@ def test_a_row_that_decides_the_estimate_is_named():
         fit(data, learner=LinearRegression())
 
 
+@pytest.mark.filterwarnings("ignore:one row decides")
+@pytest.mark.parametrize("seed", range(3))
+def test_an_outlier_in_a_control_does_not_blow_up_the_calibration(seed):
+    data = datasets.curved_confounding(200, rng=0)
+    data.loc[3, "x1"] = 999
+    assert fit(data, learner=LinearRegression(), rng=seed).calibration.inflation < 100
+
+
 def test_a_gain_score_may_be_adjusted_for_its_baseline():
     options = {"learner": LinearRegression(), "calibration": None}
     data = datasets.curved_confounding(100, rng=0)

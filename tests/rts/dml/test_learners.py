@@ -66,6 +66,13 @@ def test_the_default_learner_finds_lines_curves_and_products(n_controls, truth):
     assert np.mean((learner.predict(test) - truth(test)) ** 2) < 0.06 * truth(test).var()
 
 
+def test_the_default_learner_follows_a_very_skewed_control():
+    rng = np.random.default_rng(0)
+    train, test = 2 * rng.normal(size=(2, 1000, 2))
+    learner = SplineRidge().fit(np.exp(train), train[:, 0] + rng.normal(size=1000))
+    assert np.mean((learner.predict(np.exp(test)) - test[:, 0]) ** 2) < 0.1
+
+
 @pytest.mark.parametrize("log_odds", [0, -4])
 def test_the_default_classifier_gives_probabilities(log_odds):
     rng = np.random.default_rng(0)

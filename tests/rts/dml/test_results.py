@@ -48,7 +48,7 @@ def test_the_kept_predictions_are_out_of_fold_and_give_the_estimate(results):
 def test_the_summary_shows_what_calibration_and_repeats_did(results):
     facts = results.summary().facts
     assert facts["Uncorrected SE"] == results.bse_uncorrected["d"]
-    assert facts["Fold correlation"] == results.fold_correlation
+    assert facts["Fold correlation"] == round(results.fold_correlation, 3)
     assert facts["SD from splitting"] == pytest.approx(stats.sem(results.repeat_estimates))
     assert facts["Seed"] == "1234"
     assert results.glance()["seed"].item() == 1234
