@@ -114,7 +114,8 @@ def test_other_objects_are_refused(in_r):
 @pytest.mark.parametrize("seeding", ["RNGkind('L\\'Ecuyer-CMRG'); set.seed(5)", "NULL"])
 def test_r_session_is_left_as_it_was(seeding, in_r):
     state = "deparse(list(search(), as.list(globalenv(), TRUE, sorted = TRUE), RNGkind()))"
-    in_r(f"lm <<- gam <<- s <<- median <<- function(...) stop('masked'); {seeding}; NULL")
+    masks = "for (name in c('lm', 'gam', 's', 'median')) assign(name, stop, globalenv())"
+    in_r(f"{masks}; {seeding}; NULL")
     try:
         before = list(in_r(state))
         model = WangOLS.from_formula("y ~ x", DATA, "y_hat")

@@ -32,7 +32,7 @@ def test_table_and_summary():
 
 @pytest.mark.r
 def test_names_stay_text():
-    level = "\"); stop('é') # `<b>_"
+    level = "z\"); stop('é') # `<b>_"
     summary = assert_passes(fit("ols", "tuned", DATA.replace({"g": {"c": level}}))).summary()
     assert level in summary.as_text()
     assert "<b>" not in summary.as_html()
