@@ -26,8 +26,8 @@ def sum_by_cluster(sums: np.ndarray, block: Rows, values: np.ndarray) -> None:
 
 def cluster_changes(
     source: Source, residuals: Residuals, n_groups: int, width: int, jackknife: bool, exact: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each cluster's change, and the directions that rest on one cluster."""
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """Each cluster's change, the directions that rest on one cluster, and how many take part."""
 
     def by_cluster(values_of: Callable[[Rows], np.ndarray], count: int) -> np.ndarray:
         def add_up(blocks: Iterable[Rows]) -> Sums:
@@ -59,9 +59,9 @@ def cluster_changes(
         while largest * np.abs(term).max(initial=0) > 1e-11 * np.abs(changes).max(initial=0):
             term = by_cluster(next_term, width)
             changes += term
-    blind = [np.zeros((width, 0))]
+    blind, n_clusters = [np.zeros((width, 0))], int(np.count_nonzero(leverage > 1e-20))
     if not is_heavy.any():
-        return changes, blind[0]
+        return changes, blind[0], n_clusters
     for groups, rows in _batches(_heavy_rows(source, residuals, is_heavy)):
         _, sizes, directions = np.linalg.svd(rows, full_matrices=False)
         spare = 1 - sizes**2
@@ -70,7 +70,7 @@ def cluster_changes(
         along = (factors - 1) * np.einsum("gik,gk->gi", directions, changes[groups])
         changes[groups] += np.einsum("gi,gik->gk", along, directions)
         blind.append(directions[alone].T)
-    return changes, np.hstack(blind)
+    return changes, np.hstack(blind), n_clusters
 
 
 def _heavy_rows(source: Source, residuals: Residuals, is_heavy: np.ndarray) -> list[Tagged]:

@@ -33,6 +33,7 @@ class Estimate:
     labeled_cov: np.ndarray | None = None
     phantom: np.ndarray | float = 0.0
     shrinkage: float = np.nan
+    n_clusters: int = 0  # in the one fit of a baseline
 
     @property
     def root(self) -> np.ndarray:
@@ -74,11 +75,19 @@ def _alone(
     _require_determined(side, fit, parts)
     source = both(held, streamed)
     params, jacobian = equation.conclude(fit, source, side.step, None)
-    if cov_type != "nonrobust":
-        return Estimate(params, jacobian, side.cov, side.blind, side.changes, side.streamed_changes)
-    dispersion = equation.dispersion(replace(fit, params=params), source)
-    cov = np.linalg.inv(normal_equations(source, fit)[0]) * dispersion
-    return Estimate(params, jacobian, cov, side.blind[:, :0], side.changes, side.streamed_changes)
+    cov, blind = side.cov, side.blind
+    if cov_type == "nonrobust":
+        dispersion = equation.dispersion(replace(fit, params=params), source)
+        cov, blind = np.linalg.inv(normal_equations(source, fit)[0]) * dispersion, blind[:, :0]
+    return Estimate(
+        params,
+        jacobian,
+        cov,
+        blind,
+        side.changes,
+        side.streamed_changes,
+        n_clusters=side.n_clusters,
+    )
 
 
 def debiased(

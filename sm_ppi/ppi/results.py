@@ -51,8 +51,7 @@ class PPIResults(RegressionResults):
             nobs -= 0 if parts.is_selected else about.n_labeled
             df_resid += nobs - about.n_labeled
         if parts.n_groups:
-            is_present = np.any(estimate.changes, axis=1)
-            df_resid = (int(is_present.sum()) if method == "naive" else parts.n_clusters) - 1
+            df_resid = (estimate.n_clusters if method == "naive" else parts.n_clusters) - 1
         super().__init__(
             model,
             estimate.params,

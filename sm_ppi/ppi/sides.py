@@ -25,6 +25,7 @@ class Side:
     undetermined: np.ndarray  # columns: directions in which the design does not vary
     blind: np.ndarray  # columns: directions that rest on a single unit
     streamed_changes: Callable[[Rows], np.ndarray] | None = field(default=None, repr=False)
+    n_clusters: int = 0
 
     @property
     def cov(self) -> np.ndarray:
@@ -89,9 +90,12 @@ def fit_side(
     residuals = _Residuals(fit, root, step)
     width = len(hessian)
     if n_groups:
-        changes, blind = cluster_changes(source, residuals, n_groups, len(step), jackknife, exact)
+        changes, blind, count = cluster_changes(
+            source, residuals, n_groups, len(step), jackknife, exact
+        )
+        none = np.zeros((width, width))
         return Side(
-            root @ step, changes @ root.T, np.zeros((width,) * 2), undetermined, root @ blind
+            root @ step, changes @ root.T, none, undetermined, root @ blind, n_clusters=count
         )
 
     def row_changes(block: Rows, with_leverage: bool) -> tuple[np.ndarray, np.ndarray]:

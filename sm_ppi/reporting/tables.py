@@ -32,7 +32,10 @@ def format_cell(value: Any) -> str:
         return str(value)
     if np.isnan(value):
         return ""
-    return f"{value:.4f}" if value == 0 or 1e-3 <= abs(float(value)) < 1e6 else f"{value:.3e}"
+    size = abs(float(value))
+    if 1e-4 <= size < 1e-3:
+        return f"{value:.5f}"
+    return f"{value:.4f}" if size == 0 or 1e-3 <= size < 1e6 else f"{value:.3e}"
 
 
 def _cells(table: pd.DataFrame) -> list[list[str]]:
