@@ -36,6 +36,16 @@ class LazyMatrix:
         columns = np.empty((self.shape[1], count))
         at = 0
         for product in self.products:
+            if (
+                len(product) == 1
+                and product[0][1] is None
+                and len(self.values[product[0][0]].shape) == 1
+            ):
+                columns[at] = self.values[product[0][0]][
+                    rows
+                ]  # the common case, without the steps below
+                at += 1
+                continue
             block = None
             for code, table in product:
                 part = self.values[code][rows]

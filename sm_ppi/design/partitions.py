@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-import dask
 import numpy as np
 import pandas as pd
 
-from sm_ppi.design.columns import is_dask, is_missing, require_columns
+from sm_ppi.design.columns import complete_rows, is_dask, is_missing, require_columns
 from sm_ppi.design.frames import labeled_sample
 from sm_ppi.design.options import Options
 from sm_ppi.design.origin import require_ids
@@ -38,6 +37,8 @@ class Tables:
 
     def each(self, work: Callable[..., Any], *shared: Any, extra: str | None = None) -> list[Any]:
         """Lazily, ``work(partition, plan, *shared)`` on the model's columns of each partition."""
+        import dask  # here, so that saved results open without it
+
         plan, tasks = self.plan, []
         constants = [dask.delayed(value, traverse=False) for value in (plan, work, *shared)]
         for frame, where in zip(self.frames, ("data", "unlabeled"), strict=False):
@@ -55,6 +56,11 @@ class Tables:
             tasks += [dask.delayed(_run)(part, wanted, skipped, *constants) for part in parts]
         return tasks
 
+    def collect(self, work: Callable[..., Any], *shared: Any, extra: str | None = None) -> Any:
+        import dask
+
+        return dask.compute(*self.each(work, *shared, extra=extra))
+
 
 def _run(
     part: pd.DataFrame, wanted: list[str], skipped: list[str], plan: Plan, work: Any, *shared: Any
@@ -69,6 +75,8 @@ def _run(
 
 def _merged(tasks: list[Any]) -> Any:
     """A tree of merges in a fixed order, so that the result does not depend on the schedule."""
+    import dask
+
     while len(tasks) > 1:
         tasks = [
             dask.delayed(merge)(*tasks[at : at + _FAN_IN]) for at in range(0, len(tasks), _FAN_IN)
@@ -83,13 +91,16 @@ class Partitions:
     tables: Tables | None
     fill: Callable[[Rows], Rows] | None = None
     clusters: tuple[str, pd.Index] | None = None
+    drops_rows: bool = True
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Partitions, (None,)  # a saved result holds no graph of the user's files
 
     def total(self, add_up: Callable[[Iterable[Rows]], Sums]) -> Sums:
         extra = self.clusters and self.clusters[0]
-        tasks = _available(self.tables).each(_sums, add_up, self.fill, self.clusters, extra=extra)
+        tasks = _available(self.tables).each(
+            _sums, add_up, self.fill, self.clusters, self.drops_rows, extra=extra
+        )
         return _merged(tasks)
 
     def with_groups(self, clusters: tuple[str, pd.Index] | None) -> "Partitions":
@@ -105,10 +116,12 @@ def _available(tables: Tables | None) -> Tables:
     return tables
 
 
-def _sums(part: pd.DataFrame, plan: Plan, add_up: Any, fill: Any, clusters: Any) -> Sums:
-    kept, is_labeled = plan.screen(part)
-    if not kept.all():
-        part, is_labeled = part[kept].reset_index(drop=True), is_labeled[kept]
+def _sums(
+    part: pd.DataFrame, plan: Plan, add_up: Any, fill: Any, clusters: Any, drops_rows: bool
+) -> Sums:
+    if drops_rows:
+        part = part[plan.screen(part)[0]].reset_index(drop=True)
+    is_labeled = complete_rows(part, plan.predicted)
     if len(part):
         rows = plan.encode(part).rows
     else:
@@ -135,7 +148,7 @@ class PartitionOrigin:
                 "an array of cluster IDs cannot be matched to a Dask DataFrame's rows. Pass the "
                 "name of its column as cov_kwds={'groups': name}."
             )
-        found = dask.compute(*_available(self.tables).each(_cluster_ids, groups, extra=groups))
+        found = _available(self.tables).collect(_cluster_ids, groups, extra=groups)
         distinct, labeled, glimpsed, n_missing = zip(*found, strict=True)
         require_ids(sum(n_missing), groups)
         ids = pd.Index(np.concatenate(distinct)).unique()
@@ -164,8 +177,8 @@ def _cluster_ids(part: pd.DataFrame, plan: Plan, name: str) -> tuple[Any, ...]:
 def sample_from_partitions(plan: Plan, frames: list[Any], options: Options) -> Sample:
     require_streamable(plan, options)
     tables = Tables(plan, frames)
-    learn_state(plan, lambda work, *shared: dask.compute(*tables.each(work, *shared)))
-    scans: tuple[Scan, ...] = dask.compute(*tables.each(scan))
+    learn_state(plan, tables.collect)
+    scans: tuple[Scan, ...] = tables.collect(scan)
     require_labels(n_labeled := sum(len(found.labeled) for found in scans), plan.predicted)
     labeled = _stacked([found.labeled for found in scans])
 
@@ -195,6 +208,7 @@ def sample_from_partitions(plan: Plan, frames: list[Any], options: Options) -> S
         rows = _stacked([found.glimpse for found in scans]).take(chosen).reset_index(drop=True)
         glimpse = plan.encode(rows).rows[:]
 
+    n_dropped = sum(found.n_dropped for found in scans)
     n_filled, n_clipped = sum(found.n_missing for found in scans), 0
     if plan.may_repair_predictions:
         n_filled, n_clipped = _merged(tables.each(_repairs))
@@ -204,11 +218,11 @@ def sample_from_partitions(plan: Plan, frames: list[Any], options: Options) -> S
         {code: proxy.values[code] for code in known},
         proxy=proxy.rows[:],
         was_missing=proxy.is_missing,
-        unlabeled=Partitions(tables),
+        unlabeled=Partitions(tables, drops_rows=n_dropped > 0),
         glimpse=glimpse,
         origin=PartitionOrigin(tables, chosen),
         n_unlabeled=n_unlabeled,
-        n_dropped=sum(found.n_dropped for found in scans),
+        n_dropped=n_dropped,
         n_filled=n_filled,
         n_clipped=n_clipped,
     )

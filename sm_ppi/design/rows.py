@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-_BLOCK_CELLS = 40_000  # a block and its products stay in the processor's cache
+_BLOCK_CELLS = 120_000  # a block and its products stay in the processor's cache
 
 Sums = tuple[Any, ...]  # parts that merge by ``+``
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sm_ppi.design.columns import complete_rows
+from sm_ppi.design.columns import complete_rows, kind_of
 from sm_ppi.design.factors import MAX_COLUMNS, Coded, Factor, too_many_columns
 from sm_ppi.design.options import Options, checked_probabilities
 from sm_ppi.design.plan import Plan
@@ -41,7 +41,10 @@ def scan(part: pd.DataFrame, plan: Plan) -> Scan:
         checked_probabilities(rows[name], name, is_labeled[kept])
     levels = {}
     for code, factor in plan.everything.items():
-        if len(rows) and not factor.is_gold and isinstance(found := factor.values(rows), Coded):
+        is_number = factor.is_column and kind_of(rows[factor.columns[0]]) in ("integer", "float")
+        if factor.is_gold or is_number or not len(rows):
+            continue
+        if isinstance(found := factor.values(rows), Coded):
             levels[code] = replace(found, codes=found.codes[:0].copy(), contrast=None)
     return Scan(
         part.take(np.flatnonzero(is_labeled)),

@@ -31,6 +31,10 @@ class Labels(ModelData):
     def model_spec(self) -> Any:
         return None if self.layout is None else self.layout.design_info()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """statsmodels would rebuild ``model_spec`` from the user's table; ``layout`` is enough."""
+        return {name: value for name, value in vars(self).items() if name != "model_spec"}
+
     def attach_columns(self, result: Any) -> Any:
         if not self.is_pandas:
             return result

@@ -23,6 +23,7 @@ def fit():
 
 def test_results_work_in_a_new_process(tmp_path):
     results = fit()
+    results.wald_test_terms()  # caches patsy objects, which cannot be pickled
     results.save(tmp_path / "fit.pickle")
     uses = "r.summary(), r.compare(), r.wald_test_terms(), "
     uses += "r.predict(dict(x=[0], w=[1], z=[2], g=['b']))"
