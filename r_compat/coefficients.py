@@ -9,6 +9,7 @@ import pandas as pd
 from r_compat.report import EXACT, compared
 
 ROUNDING = 1e-14
+UNDERFLOW = 1e-300
 
 
 def rounding_error(sample: Any) -> np.ndarray:
@@ -26,16 +27,17 @@ def coefficient_rows(
     of_se = EXACT * se + rounding
     of_estimate = EXACT * size + of_se
     of_limit = of_estimate + of_se * r["critical"]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        # The error of t, times a bound on the density.
-        t = size / se
-        of_pvalue = np.nan_to_num((of_estimate + t * of_se) / se / (1 + t**2))
+    with np.errstate(all="ignore"):
+        # A tail probability changes by a share of at most 1 + t for each unit of t.
+        t = size / r["se"]
+        of_t = (of_estimate + t * of_se) / r["se"] + EXACT
+        of_pvalue = np.fmin(r["p"] * np.expm1((1 + t + of_t) * of_t) + UNDERFLOW, 1)
     limits, cov = np.asarray(results.conf_int()), np.asarray(results.cov_params())
     row, column = np.triu_indices(len(terms))
     return [
         compared("estimate", results.params, r["estimate"], of_estimate, terms),
         compared("std.error", results.bse, r["se"], of_se, terms),
-        compared("p.value", results.pvalues, r["p"], np.maximum(of_pvalue, EXACT), terms),
+        compared("p.value", results.pvalues, r["p"], of_pvalue, terms),
         compared("conf.low", limits[:, 0], r["low"], of_limit, terms),
         compared("conf.high", limits[:, 1], r["high"], of_limit, terms),
         compared(

@@ -1,6 +1,7 @@
 """R's two GAM packages as relationship models of ``WangOLS``."""
 
-from dataclasses import asdict, dataclass
+import pickle
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,22 +12,27 @@ from sm_ppi.design.columns import as_floats
 
 @dataclass(frozen=True)
 class FittedGam:
-    """``model`` is the R object, and ``sigma`` its residual standard deviation."""
+    """``sigma`` is the residual standard deviation."""
 
     package: str
-    model: Any
     sigma: float
+    pickled: bytes = field(repr=False)  # so that saved results open where there is no R
 
     @classmethod
     def of(cls, package: str, predicted: Any, gold: Any, options: dict[str, Any]) -> "FittedGam":
         require(package)
         rows = {"x": as_floats(predicted, "predicted"), "y": as_floats(gold, "gold")}
         model = call_for_object(f"fit_{package}", **rows, **options)
-        return cls(package, model, float(call("smoother_sigma", model=model)[0]))
+        return cls(package, float(call("smoother_sigma", model=model)[0]), pickle.dumps(model))
+
+    @property
+    def model(self) -> Any:
+        """The R object."""
+        require(self.package)
+        return pickle.loads(self.pickled)
 
     def predict(self, predicted: Any) -> np.ndarray:
         """The expected gold value at each prediction."""
-        require(self.package)  # results may have been loaded in a new process
         return call("predict_smoother", model=self.model, x=as_floats(predicted, "predicted"))
 
 

@@ -56,7 +56,9 @@ run_multisplit <- function(folder, test) {
     side = switch(test$alternative, larger = 1, smaller = -1, 0),
     n.splits = length(test$observed), B = B
   )
-  if (replay$count != length(replay$values)) stop("test.multisplit did not read each statistic once")
+  if (replay$count != length(replay$values)) {
+    stop("this test.multisplit does not read each statistic once. Use commit dad5a0a")
+  }
 
   # In the adaptive test, each aggregator has a row that ties with the observed one in rank.
   pooled <- round(extremity(rbind(result$T.agg.obs, cbind(result$T.agg.sub)) + center, test), 13)

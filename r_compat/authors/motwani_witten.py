@@ -80,8 +80,8 @@ def _require_counterpart(results: Any, sample: Sample) -> None:
     for what, is_used in lacking.items():
         if is_used:
             raise ValueError(
-                f"the authors' code has no form for {what}. It covers plain PPIOLS fits with method "
-                "'ppi', 'naive' or 'labeled', and WangOLS. Fit one of those, or leave out authors=."
+                f"the authors' code has no form for {what}. It covers WangOLS, and plain PPIOLS "
+                "with method 'ppi', 'naive' or 'labeled'. Fit one of those, or leave out authors=."
             )
 
 

@@ -23,8 +23,7 @@ def out_of_r(value: Any) -> Any:
         names = attributes.get("names")
         return items if names is None else dict(zip(names, items, strict=True))
     if kind == "STRSXP":
-        is_missing = _flat(base["is.na"](value)).astype(bool)
-        return pd.array(np.where(is_missing, None, np.array(list(value), dtype=object)), "string")
+        return pd.array([text if isinstance(text, str) else None for text in value], "string")
     if kind not in ("REALSXP", "INTSXP", "LGLSXP") or "integer64" in classes:
         raise ValueError(
             f"an R {next(iter(value.rclass))!r} has no form in Python. Convert it in R to a data "

@@ -47,18 +47,19 @@ likelihood <- function(link) {
   family <- if (link == "poisson") quasipoisson() else quasibinomial(link)
   equation(
     solve = function(rows) {
-      model <- glm(y ~ X - 1, family, rows, w / mean(w), offset = offset, control = list(maxit = 200))
+      model <- glm(y ~ X - 1, family, rows, weights = w / mean(w), offset = offset, maxit = 200)
       # glm stops when the deviance settles, at about half the digits.
       beta <- score_root(link, coef(model), list(rows), 1)$coef
       standardized(beta, likelihood_at(link, beta), rows)
     },
     # One Newton step from beta. A predicted regressor may not move a row far past the gold ones.
     predicted_side = function(fit, study) {
-      limits <- range(study$gold$X %*% fit$coef) + c(-1, 1) * if (study$has_predicted_column) 1 else Inf
+      reach <- if (study$has_predicted_column) 1 else Inf
+      limits <- range(study$gold$X %*% fit$coef) + c(-reach, reach)
       fit$linear <- rotated(likelihood_at(link, fit$coef, limits), fit$basis)
       function(rows) fit
     },
-    ppi_fit = function(equation, study, lam, cov_type) rectified(link, equation, study, lam, cov_type),
+    ppi_fit = function(...) rectified(link, ...),
     dispersion = function(fit, rows) 1
   )
 }

@@ -36,7 +36,7 @@ linear_fit <- function(linear, rows, study, quick = FALSE) {
   axes <- inverse_root(hessian_of(linear, rows))
   if (!ncol(axes$root)) {
     none <- matrix(0, study$n_units, nrow(axes$null))
-    return(list(step = none[1, ], changes = none, left_out = none, blind = axes$root, null = axes$null))
+    return(c(axes, list(step = none[1, ], changes = none, left_out = none, blind = axes$root)))
   }
   design <- terms$design %*% axes$root # its Hessian is the identity, and so is the bread
   curvature <- pmax(terms$curvature, 1e-14 * mean(terms$curvature))

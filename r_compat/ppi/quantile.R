@@ -94,7 +94,7 @@ densities <- function(residuals, rows, q) {
     ifelse(is_on_fit(residuals, rows), 0.5, 1)
   forced <- (ncol(rows$X) - 1) / n
   h <- max(min(h, 0.9 * q, 0.9 * (1 - q)), forced)
-  spread <- weighted_quantile(residuals, rows$w, q + h) - weighted_quantile(residuals, rows$w, q - h)
+  spread <- diff(vapply(q + c(-h, h), weighted_quantile, 0, values = residuals, w = rows$w))
   kernel / weighted.mean(kernel, rows$w) * (2 * h - forced) / spread
 }
 

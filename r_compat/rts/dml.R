@@ -34,14 +34,15 @@ doubly_robust <- function(y, d, nuisance) {
 fold_calibration <- function(subsamples) {
   estimates <- subsamples$fold_estimates
   weights <- subsamples$fold_weights
-  parts <- weights * (estimates - mean(rowSums(weights * estimates))) / subsamples$bse
+  parts <- weights * (estimates - median(rowSums(weights * estimates))) / subsamples$bse
   scores <- rank_transform(parts, qnorm)
-  scores <- scores * sd(parts) / sd(scores)
-  carried_over <- min(1.2 * subsamples$full_instability / subsamples$subsample_instability, 1, na.rm = TRUE)
+  scores <- scores * sd(pmin(pmax(parts, -5), 5)) / sd(scores)
+  instability_left <- subsamples$full_instability / subsamples$subsample_instability
+  carried_over <- min(1.2 * instability_left, 1, na.rm = TRUE)
 
   # The control variates' variances are known to add up to 1. Rounds have their own means.
+  centered <- function(values) c(values - apply(cbind(values), 2, ave, subsamples$rounds))
   variance_of <- function(statistics, controls) {
-    centered <- function(values) c(apply(as.matrix(values), 2, function(v) v - ave(v, subsamples$rounds)))
     model <- lm(centered(statistics) ~ centered(controls) - 1)
     df <- length(subsamples$rounds) - length(unique(subsamples$rounds))
     1 + carried_over * (coef(model)[[1]]^2 + deviance(model) / df - 1)

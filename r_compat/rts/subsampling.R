@@ -51,10 +51,10 @@ subsampling_test <- function(test) {
   high <- pooled(1)
   least <- cbind(apply(low, 1, min), apply(high, 1, min))
   is_adaptive <- ncol(aggregates) > 1
-  adaptive_p <- (1 + c(sum(least[-1, 2] <= least[1, 1]), sum(least[-1, 1] <= least[1, 2]))) / nrow(least)
+  n_as_small <- c(sum(least[-1, 2] <= least[1, 1]), sum(least[-1, 1] <= least[1, 2]))
   statistics <- if (is_adaptive) least else cbind(aggregates, aggregates)
   list(
-    p = rbind(if (is_adaptive) adaptive_p else least[1, ]),
+    p = rbind(if (is_adaptive) (1 + n_as_small) / nrow(least) else least[1, ]),
     statistic = statistics[1, , drop = FALSE],
     null = statistics[-1, , drop = FALSE],
     own_p = cbind(low[1, ], high[1, ]),

@@ -51,6 +51,13 @@ def test_numbers_set_on_the_wrapper(wrong):
     assert failing(results) == {"estimate", "std.error"}
 
 
+def test_error_in_a_tiny_p_value():
+    results = fit("ols", "tuned")
+    results.pvalues = results.pvalues * [1, 1, 1, 1.001]
+    assert results.pvalues["x"] < 1e-20
+    assert failing(results) == {"p.value"}
+
+
 def test_wrong_degrees_of_freedom():
     results = fit("ols", "tuned")
     results._results.df_resid += 1
