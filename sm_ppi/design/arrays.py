@@ -227,7 +227,7 @@ def sample_from_arrays(
         was_missing=np.isnan(proxy.endog),
         label_prob=None
         if chances is None
-        else checked_probabilities(chances, "label_prob", labeled),
+        else checked_probabilities(chances, "label_prob", labeled, kept),
         pairs={outcome: (gold.endog, predicted[labeled])},
         mistakes=[Mistake(gold.endog[rows], None, 1 / len(donors)) for rows in donors],
         absorbed=[origin.codes(columns[role].to_numpy(), role) for role in absorb],

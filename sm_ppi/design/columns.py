@@ -1,9 +1,11 @@
 """Columns as people hold them, turned into plain arrays or a clear error."""
 
+import datetime
 import difflib
 import re
 import sys
 from collections.abc import Iterable, Mapping
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -30,7 +32,7 @@ def as_frame(data: Any) -> pd.DataFrame:
             "this model cannot stream a Dask collection. If it fits in memory, pass data.compute()."
         )
     if hasattr(data, "to_pandas"):
-        return data.to_pandas()
+        return data.to_pandas(integer_object_nulls=True)  # as floats, long IDs would merge
     if isinstance(data, Mapping) or (isinstance(data, np.ndarray) and data.dtype.names):
         return pd.DataFrame(data)
     raise ValueError(
@@ -50,8 +52,11 @@ def require_columns(available: Iterable[Any], wanted: Iterable[str], where: str 
         if names.count(name) > 1:
             raise ValueError(f"{where} has several columns named {name!r}. Keep one of them.")
         if name not in names:
-            close = difflib.get_close_matches(name, [str(other) for other in names], n=1)
+            folded = {re.sub(r"\W", "_", str(other).strip().lower()): other for other in names}
+            close = [folded[key] for key in difflib.get_close_matches(name.lower(), folded, n=1)]
             hint = f"Did you mean {close[0]!r}?" if close else f"Its columns start {names[:8]}."
+            if len(names) == 1 and name in str(names[0]):
+                hint = f"Its only column is {names[0]!r}; check the separator it was read with."
             raise ValueError(f"{name!r} is not a column of {where}. {hint}")
 
 
@@ -105,7 +110,7 @@ def as_column(values: Any, name: str) -> pd.Series:
     if is_dask(values):
         raise ValueError(f"{name!r} is a Dask collection; only from_formula can stream one.")
     if hasattr(values, "to_pandas"):
-        values = values.to_pandas()
+        values = values.to_pandas(integer_object_nulls=True)
     if not isinstance(values, pd.Series | pd.DataFrame | pd.api.extensions.ExtensionArray):
         values = values if isinstance(values, np.ndarray) else np.array(values, dtype=object)
     if np.ma.isMaskedArray(values):
@@ -172,7 +177,36 @@ def as_codes(values: Any, name: str) -> np.ndarray:
     """Integer codes of cluster or group IDs, with -1 where the ID is missing."""
     column = as_column(values, name)
     may_hide_gaps = column.dtype.kind == "f" or column.dtype == np.int32
-    return pd.factorize(_floats(column) if may_hide_gaps else column)[0].astype(np.intp, copy=False)
+    codes, distinct = pd.factorize(_floats(column) if may_hide_gaps else column)
+    require_comparable_ids(pd.Index(distinct), name)
+    return codes.astype(np.intp, copy=False)
+
+
+def require_comparable_ids(distinct: pd.Index, name: str) -> None:
+    """Refuse IDs of which one could be held in two ways, or two in one way."""
+
+    def type_of(value: Any) -> str:
+        if isinstance(value, datetime.datetime):
+            return "time" if value.tzinfo is None else "time with a zone"
+        return (
+            "number"
+            if isinstance(value, Number)
+            else "text"
+            if isinstance(value, str)
+            else type(value).__name__
+        )
+
+    examples = {type_of(value): value for value in distinct} if distinct.dtype == object else {}
+    if len(examples) > 1:
+        raise ValueError(
+            f"the IDs in {name!r} are of several types, such as {examples}, so one group could "
+            "count as two. Give them one type."
+        )
+    if distinct.dtype.kind == "f" and np.abs(distinct.to_numpy()).max(initial=0) >= 2**53:
+        raise ValueError(
+            f"the IDs in {name!r} are floats too long to be exact, so groups may have merged. "
+            "Read the column as text or as integers."
+        )
 
 
 def complete_rows(frame: pd.DataFrame, names: Iterable[str]) -> np.ndarray:

@@ -52,9 +52,9 @@ def complete_design(
         outcome.is_outcome = True
     extra = list(dict.fromkeys(extra_columns))
     require_columns(frame.columns, extra)
-    used = [name for factor in [*outcomes, *factors.values()] for name in factor.columns]
-    used = list(dict.fromkeys(used + extra))
-    kept = complete_rows(frame, used)
+    every = [*outcomes, *factors.values()]
+    used = list(dict.fromkeys([name for factor in every for name in factor.columns] + extra))
+    kept = complete_rows(frame, {name for factor in every for name in factor.required} | {*extra})
     if not kept.any():
         raise no_complete_rows(frame, used)
     rows = (frame[used] if kept.all() else frame.loc[kept, used]).reset_index(drop=True)

@@ -11,10 +11,12 @@ import numpy as np
 import pandas as pd
 import patsy
 
-from sm_ppi.design.columns import as_floats, kind_of, require_columns
+from sm_ppi.design.columns import as_floats, is_missing, kind_of, require_columns
 from sm_ppi.design.transforms import BUILTINS
 
 _REDUCTIONS = {"mean", "median", "std", "var", "min", "max", "sum", "quantile", "percentile"}
+_NEED_TYPES = {"astype", "map", "apply", "replace"}
+_HANDLE_MISSING = {"fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num"}
 _FROM_R = {
     "poly": "Write x + I(x**2), or bs(x, df=3).",
     "ns": "Write cr(x, df=3, constraints='center').",
@@ -44,15 +46,21 @@ class Expression:
         tree = _syntax_tree("Q(" + repr(code) + ")" if code in available else code)
         self.is_column = isinstance(tree, ast.Name) or _quoted_name(tree) is not None
         self.is_cast = isinstance(tree, ast.Call) and ast.unparse(tree.func) in ("C", "factor")
-        self.is_logical = any(
-            isinstance(node, ast.BitAnd | ast.BitOr | ast.Invert) for node in ast.walk(tree)
-        )
+        methods = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
+        has_bits = any(isinstance(n, ast.BitAnd | ast.BitOr | ast.Invert) for n in ast.walk(tree))
+        self.keeps_types = self.is_cast or has_bits or bool(methods & _NEED_TYPES)
+        self.handles_missing = bool(methods & _HANDLE_MISSING)
         if isinstance(tree, ast.Name):
             require_columns(available, [tree.id])
         self.source = ast.unparse(_Rewriter(self, available, namespace).visit(tree))
         require_columns(available, self.columns)
         if not self.columns:
             raise ValueError(f"the term {code!r} uses no column of data. Put its values in data.")
+
+    @property
+    def required(self) -> list[str]:
+        """The columns without which a row is dropped."""
+        return [] if self.handles_missing else self.columns
 
     @property
     def has_spline(self) -> bool:
@@ -86,10 +94,8 @@ class Expression:
     def _operand(self, column: pd.Series, name: str) -> pd.Series:
         """Numbers as float64, since small integers overflow and booleans add like sets."""
         kind = kind_of(column)
-        if kind == "bool" and (self.is_logical or self.is_cast):
-            return column.astype(bool)
-        if kind == "integer" and self.is_cast:
-            return column.astype("int64")
+        if kind in ("bool", "integer") and self.keeps_types and not is_missing(column).any():
+            return column.astype(bool if kind == "bool" else "int64")
         if kind in ("bool", "integer", "float"):
             return pd.Series(as_floats(column, name), index=column.index, copy=False)
         return column
@@ -160,13 +166,15 @@ class _Rewriter(ast.NodeTransformer):
             self.target.columns.append(name)
         return ast.parse(f"_data[{name!r}]", mode="eval").body
 
-    def _outside(self, name: str) -> Any:
+    def _outside(self, name: str, is_called: bool = False) -> Any:
         value = self.namespace.get(name)
         # `from patsy import center` must not bring back the version that cannot merge.
         if name not in self.namespace or value is getattr(patsy.builtins, name, ...):
             if name not in BUILTINS and not hasattr(builtins, name):
                 if name in _FROM_R:
                     raise ValueError(f"{name!r} in {self.target.code!r} is R's. {_FROM_R[name]}")
+                if is_called:
+                    raise ValueError(f"the function {name!r} is not defined. Import or define it.")
                 require_columns(self.available, [name])
             return BUILTINS.get(name)
         if isinstance(value, pd.Series | pd.DataFrame) and len(value) > 50:
@@ -196,7 +204,7 @@ class _Rewriter(ast.NodeTransformer):
         elif node.func.id in BUILTINS and not callable(self.namespace.get(node.func.id)):
             function = BUILTINS[node.func.id]  # a variable named C or scale hides nothing
         else:
-            function = self._outside(node.func.id)
+            function = self._outside(node.func.id, is_called=True)
         node.args = [self.visit(argument) for argument in node.args]
         node.keywords = [self.visit(keyword) for keyword in node.keywords]
         calls, text = self.target.calls, ast.unparse(node)

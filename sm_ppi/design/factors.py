@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -51,7 +52,7 @@ class Factor(Expression):
         is_number = self.is_outcome or (kind == "bool" and self.is_gold and self.is_column)
         if kind in ("bool", "category", "text") and not is_number:
             coded = self.coded(column)
-            if kind == "text":
+            if kind == "text" and any(kind_of(frame[name]) == "text" for name in self.columns):
                 refuse_numbers_as_text(coded.seen, self.columns[0])
             return coded
         if kind in ("float", "bool") and not self.is_column:
@@ -59,7 +60,12 @@ class Factor(Expression):
         return as_floats(column, self.columns[0] if self.is_column else self.code)
 
     def coded(self, column: pd.Series, levels: Any = None, contrast: Any = None) -> Coded:
-        codes, seen = pd.factorize(column)
+        try:
+            codes, seen = pd.factorize(column)
+        except TypeError:
+            raise ValueError(
+                f"{self.code!r} holds lists or the like. Give one value a row."
+            ) from None
         if len(seen) > MAX_COLUMNS:
             refuse_numbers_as_text(seen if self.is_column else [], self.code)
             raise too_many_columns(self.code, len(seen))
@@ -78,6 +84,15 @@ class Factor(Expression):
         else:
             seen = set(values.seen)
             self.levels = tuple(v for v in values.order if values.keep_unseen or v in seen)
+        spellings: dict[str, Any] = {}
+        for level in self.levels or ():
+            twin = spellings.setdefault(normalize("NFC", str(level).strip()), level)
+            if twin is not level:
+                raise ValueError(
+                    f"{self.code!r} has the levels {twin!a} and {level!a}, which look alike but "
+                    "differ in type, spaces or encoding. Clean it with "
+                    ".astype(str).str.strip().str.normalize('NFC')."
+                )
 
     def encode(self, values: np.ndarray | Coded) -> np.ndarray:
         """Floats as they are, and categories as positions in ``levels``."""
@@ -107,8 +122,8 @@ class Factor(Expression):
         if count := np.count_nonzero(self.undefined(encoded)):
             raise ValueError(
                 f"the term {self.code!r} is infinite or undefined in {count} rows where "
-                f"{' and '.join(map(repr, self.columns))} is present. Drop those rows, or use "
-                "a transform that suits them (np.log1p for zeros, say)."
+                f"{' and '.join(map(repr, self.columns))} is present. Drop those rows, use "
+                "a transform that suits them (np.log1p for zeros), or compute it as a column first."
             )
         return encoded
 

@@ -27,6 +27,8 @@ def sample_from_frames(plan: Plan, frames: list[pd.DataFrame], options: Options)
     index = frames[0].index if len(frames) == 1 else None
     frame = model_frame(plan, frames, options, index)
     kept, is_labeled = plan.screen(frame)
+    if len(frames) == 2:
+        kept[len(frames[0]) + _repeats(plan, *frames)] = False
     if not kept.any():
         raise no_complete_rows(frame, plan.known or plan.predicted)
     stored = slice(None) if kept.all() else np.flatnonzero(kept)
@@ -71,6 +73,19 @@ def sample_from_frames(plan: Plan, frames: list[pd.DataFrame], options: Options)
     return replace(sample, absorbed=[(codes[at], codes) for codes in absorbed])
 
 
+def _repeats(plan: Plan, data: pd.DataFrame, unlabeled: pd.DataFrame) -> np.ndarray:
+    """Where ``unlabeled`` holds all of ``data`` again, under the same index and with its values."""
+    none, columns = np.empty(0, dtype=int), [*plan.predicted.values(), *plan.known]
+    columns = [name for name in columns if name in data.columns]
+    if not unlabeled.index.is_unique or data.index.nlevels != unlabeled.index.nlevels:
+        return none
+    at = unlabeled.index.get_indexer(data.index)
+    if not len(at) or at.min() < 0 or not data[columns[0]].equals(unlabeled[columns[0]].take(at)):
+        return none
+    is_chance = data[columns].nunique().max() < 2
+    return at if not is_chance and data[columns].equals(unlabeled[columns].take(at)) else none
+
+
 def model_frame(
     plan: Plan, frames: list[pd.DataFrame], options: Options, index: pd.Index | None
 ) -> pd.DataFrame:
@@ -94,7 +109,7 @@ def model_frame(
     if not plan.known:  # any other value in a row shows that it is not an empty one
         flags = [frame.notna().any(axis=1) for frame in frames]
         columns["<present>"] = pd.Series(np.where(np.concatenate(flags), 1.0, np.nan))
-    return pd.DataFrame(columns, copy=False)
+    return plan.table(columns)
 
 
 def labeled_sample(
@@ -170,5 +185,5 @@ def _require_labeled_levels(plan: Plan, values: Mapping[str, np.ndarray]) -> Non
                 raise ValueError(
                     f"level {factor.levels[empty[0]]!r} of {code!r} has no labeled rows{others}, "
                     "so its coefficient cannot be estimated. Label some of its rows, merge it with "
-                    "another level, or, in a linear model, pass the column as absorb=."
+                    "another level, or pass the column as absorb= to PPIOLS or PPIIV."
                 )

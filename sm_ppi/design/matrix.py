@@ -82,6 +82,10 @@ class Layout:
         cls, terms: Terms, factors: Mapping[str, Factor], values: Mapping[str, Any]
     ) -> "Layout":
         used = {code: factors[code] for term in terms for code in term}
+        if "Intercept" in used and () in terms:
+            raise ValueError(
+                "the column 'Intercept' clashes with the constant. Drop it, or add 0 +."
+            )
         least = 0
         for term in terms:
             least += math.prod(
@@ -129,7 +133,10 @@ class Layout:
 
     def build(self, data: Any) -> pd.DataFrame:
         """The design of new rows, with NaN in a row that lacks a value."""
-        frame = as_frame(data.to_frame().T.infer_objects() if isinstance(data, pd.Series) else data)
+        is_one_row = isinstance(data, pd.Series | dict) and not any(
+            map(np.ndim, dict(data).values())
+        )
+        frame = pd.DataFrame([data]) if is_one_row else as_frame(data)
         complete = np.ones(len(frame), dtype=bool)
         for factor in self.factors.values():
             require_columns(frame.columns, factor.columns, "the new data")
@@ -138,7 +145,7 @@ class Layout:
                     f"the term {factor.code!r} depends on other rows, so it would mean something "
                     "else in new data. Compute it as a column before fitting."
                 )
-            complete &= complete_rows(frame, factor.columns)
+            complete &= complete_rows(frame, factor.required)
         design = np.full((len(frame), len(self.names)), np.nan)
         if complete.any():
             rows = frame[complete].reset_index(drop=True)

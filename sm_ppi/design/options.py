@@ -53,7 +53,8 @@ def over_all_rows(values: Any, name: str, n_rows: int, index: pd.Index | None) -
     """One value per row of the input, numbered from 0."""
     if isinstance(values, str):
         raise ValueError(
-            f"{name}={values!r} names a column, but there is no table. Pass its values."
+            f"{values!r} names a column, but a model from arrays or from a saved file has no table. "
+            "Pass its values."
         )
     column = as_column(values, name)
     if len(column) != n_rows:
@@ -87,12 +88,17 @@ def checked_weights(values: Any, name: str, kept: np.ndarray) -> np.ndarray:
     return weights
 
 
-def checked_probabilities(values: Any, name: str, labeled: np.ndarray) -> np.ndarray:
+def checked_probabilities(
+    values: Any, name: str, labeled: np.ndarray, kept: np.ndarray | bool = True
+) -> np.ndarray:
     """Those of the labeled rows. Unlabeled rows may leave theirs empty."""
     chances = as_floats(values, name)
     way_out = "It must be each row's probability of being labeled."
     _refuse((chances <= 0) | (chances > 1), name, "outside (0, 1]", way_out)
     _refuse(np.isnan(chances[labeled]), name, "missing, though the row is labeled,", way_out)
+    is_certain = chances == 1
+    is_certain[labeled] = False
+    _refuse(is_certain & kept, name, "1, though the row has no label,", way_out)
     return chances[labeled]
 
 

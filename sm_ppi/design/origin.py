@@ -26,6 +26,12 @@ class Origin:
         """A saved model must not carry the columns that it never used."""
         return vars(self) | {"index": None, "frames": []}
 
+    @property
+    def labels(self) -> pd.Index:
+        """The labeled rows' index, or after loading, their positions."""
+        index = self.frames[0].index if self.frames else self.index
+        return pd.Index(self.labeled) if index is None else index[self.labeled]
+
     def codes(self, groups: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
         """Codes of the labeled and of the stored rows."""
         if isinstance(groups, str) and self.frames:
@@ -73,17 +79,27 @@ def stack_columns(parts: list[pd.Series], name: str) -> pd.Series:
     if len(parts) == 1:
         return parts[0].reset_index(drop=True)
     kinds = [kind_of(part) for part in parts]
+    require_same_kind(parts, name)
     if "category" in kinds:
         orders = [part.astype("category").cat.categories for part in parts]
         orders = orders if kinds[0] == "category" else orders[::-1]
         shared = pd.CategoricalDtype(orders[0].append(orders[1]).unique())
         parts = [part.astype("category").cat.set_categories(shared.categories) for part in parts]
         parts = [part.cat.as_unordered() for part in parts]
-    elif kinds.count("text") == 1 and all(part.notna().any() for part in parts):
-        raise ValueError(
-            f"{name!r} is text in one of data and unlabeled, and not in the other. "
-            "Give it the same type in both (pd.to_numeric turns text into numbers)."
-        )
+    elif kinds == ["integer"] * 2 and parts[0].dtype.kind != parts[1].dtype.kind:
+        parts = [part.astype(object) for part in parts]  # signed with unsigned would give floats
     elif kinds.count("bool") == 1:
         parts = [part.astype("Float64") for part in parts]
     return pd.concat(parts, ignore_index=True)
+
+
+def require_same_kind(parts: list[pd.Series], name: str) -> None:
+    """A column must not be a number in one table, and text or a factor in the other."""
+    kinds = [kind_of(part) for part in parts]
+    if sum(kind in ("text", "category") for kind in kinds) == 1 and all(
+        p.notna().any() for p in parts
+    ):
+        raise ValueError(
+            f"{name!r} is {kinds[0]} in data and {kinds[1]} in unlabeled. Give it the same type in "
+            "both (pd.to_numeric turns text into numbers)."
+        )

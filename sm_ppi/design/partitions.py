@@ -7,10 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sm_ppi.design.columns import complete_rows, is_dask, is_missing, require_columns
+from sm_ppi.design.columns import (
+    complete_rows,
+    is_dask,
+    is_missing,
+    require_columns,
+    require_comparable_ids,
+)
 from sm_ppi.design.frames import labeled_sample
 from sm_ppi.design.options import Options
-from sm_ppi.design.origin import require_ids
+from sm_ppi.design.origin import require_ids, require_same_kind
 from sm_ppi.design.plan import Plan
 from sm_ppi.design.rows import Rows, Stored, Sums, merge
 from sm_ppi.design.sample import Sample, glimpse_size, require_labels
@@ -70,7 +76,11 @@ def _run(
     columns = {name: absent if name in skipped else part[name] for name in wanted}
     if not plan.known:
         columns["<present>"] = np.where(part.notna().any(axis=1), 1.0, np.nan)
-    return work(pd.DataFrame(columns, copy=False), plan, *shared)
+    try:
+        return work(plan.table(columns), plan, *shared)
+    except ValueError as error:
+        error.add_note("Any count above is of one partition.")
+        raise
 
 
 def _merged(tasks: list[Any]) -> Any:
@@ -138,6 +148,7 @@ def _sums(
 class PartitionOrigin:
     tables: Tables | None
     glimpsed: np.ndarray | None = None  # which of the partitions' glimpsed rows were kept
+    labels = None  # a Dask DataFrame's index does not identify rows
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PartitionOrigin, (None,)
@@ -153,6 +164,7 @@ class PartitionOrigin:
         require_ids(sum(n_missing), groups)
         ids = pd.Index(np.concatenate(distinct)).unique()
         _require_few_clusters(len(ids), groups)
+        require_comparable_ids(ids, groups)
         labeled_codes, codes = (ids.get_indexer(np.concatenate(v)) for v in (labeled, glimpsed))
         return sample.with_groups(labeled_codes, codes[self.glimpsed], (groups, ids), len(ids))
 
@@ -176,6 +188,9 @@ def _cluster_ids(part: pd.DataFrame, plan: Plan, name: str) -> tuple[Any, ...]:
 
 def sample_from_partitions(plan: Plan, frames: list[Any], options: Options) -> Sample:
     require_streamable(plan, options)
+    for name in plan.known if len(frames) == 2 else ():
+        require_columns(frames[1].columns, [name], "unlabeled")
+        require_same_kind([f[name]._meta_nonempty if is_dask(f) else f[name] for f in frames], name)
     tables = Tables(plan, frames)
     learn_state(plan, tables.collect)
     scans: tuple[Scan, ...] = tables.collect(scan)

@@ -45,7 +45,8 @@ class Plan:
         self.terms, self.instruments = split_instruments(right)
         if has_instruments and self.instruments is None:
             raise ValueError(
-                'the formula has no instruments. Write it as "y ~ 1 + w + [x ~ z1 + z2]".'
+                "the formula has no instruments in brackets of their own. "
+                'Write it as "y ~ 1 + w + [x ~ z1 + z2]", with any interactions inside them.'
             )
         if self.instruments is not None and not has_instruments:
             raise ValueError("the formula has instruments in brackets. Fit it with PPIIV.")
@@ -65,8 +66,9 @@ class Plan:
         for factor in self.everything.values():
             factor.is_gold = any(name in self.predicted for name in factor.columns)
         used = [name for factor in self.everything.values() for name in factor.columns]
-        used += [name for role, name in self.roles.items() if role not in ("weights", "label_prob")]
-        self.known = [name for name in dict.fromkeys(used) if name not in self.predicted]
+        needed = [name for factor in self.everything.values() for name in factor.required]
+        needed += [n for role, n in self.roles.items() if role not in ("weights", "label_prob")]
+        self.known = [name for name in dict.fromkeys(needed) if name not in self.predicted]
         for role, name in self.roles.items():
             if name in self.predicted:
                 raise ValueError(f"{name!r} is predicted, so it cannot also serve as {role}.")
@@ -122,6 +124,14 @@ class Plan:
         is_transformed = any(f.is_gold and not f.is_column for f in self.everything.values())
         return is_transformed or (self.outcome.is_gold and not np.isinf(self.domain).all())
 
+    def table(self, columns: dict[str, Any]) -> pd.DataFrame:
+        """The model's columns as one frame. Blank text is no label and no prediction."""
+        for name in [*self.predicted, *self.predicted.values()]:
+            if kind_of(column := columns[name]) in ("text", "category"):
+                blanks = [v for v in column.unique() if isinstance(v, str) and not v.strip()]
+                columns[name] = column.mask(column.isin(blanks)) if blanks else column
+        return pd.DataFrame(columns, copy=False)
+
     def screen(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         """Flags of the rows to keep, and of the labeled rows among them."""
         kept = complete_rows(frame, self.known)
@@ -139,9 +149,14 @@ class Plan:
                 factor.learn(labeled)
                 factor.adopt(found := factor.values(labeled))
                 factor.check_rowwise(labeled, factor.require_finite(factor.encode(found)))
-                _refuse_variant_spellings(factor)
+                if not factor.is_rowwise:
+                    raise ValueError(
+                        f"the term {code!r} depends on other rows, whose gold values are unknown. "
+                        "Use a transform of single values, such as np.log, or fixed cut points."
+                    )
                 values[code] = found
-        for name in self.predicted:
+        for name, prediction in self.predicted.items():
+            _require_like_spellings(labeled, name, prediction)
             if kind_of(labeled[name]) in ("integer", "float"):
                 floats = as_floats(labeled[name], name)
                 self.ranges[name] = floats.min(), floats.max()
@@ -236,12 +251,14 @@ class Plan:
             ) from None
 
 
-def _refuse_variant_spellings(factor: Factor) -> None:
-    seen: dict[str, Any] = {}
-    for level in factor.levels or ():
-        twin = seen.setdefault(str(level).strip().casefold(), level)
-        if twin is not level:
-            raise ValueError(
-                f"{factor.code!r} has the levels {twin!r} and {level!r}, which differ only in "
-                "case or spaces. Spell them alike, or rename one."
-            )
+def _require_like_spellings(labeled: pd.DataFrame, gold: str, prediction: str) -> None:
+    """A term such as ``I(answer == "yes")`` would hide the mismatch from the check of levels."""
+    if {kind_of(labeled[name]) for name in (gold, prediction)} <= {"text", "category"}:
+        levels = set(labeled[gold].unique())
+        folded = {str(level).strip().casefold(): level for level in levels}
+        for level in set(labeled[prediction].dropna().unique()) - levels:
+            if (twin := folded.get(str(level).strip().casefold())) is not None:
+                raise ValueError(
+                    f"the prediction {prediction!r} has the level {level!r} where the gold "
+                    f"{gold!r} has {twin!r}. Spell the levels alike."
+                )

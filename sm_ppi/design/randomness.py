@@ -39,8 +39,9 @@ def require_random_labels(sample: Sample) -> None:
         raise ValueError(
             f"the labeled rows are not a random sample: they differ from the unlabeled rows in "
             f"{titles[surprise.argmax() % len(titles)]} (p < {_LEVEL:g}), which would bias the "
-            "correction. Pass the labeling probabilities as label_prob=, or label_prob='estimate'. "
-            "If whole clusters were labeled, fit with cov_type='cluster'. If the rows were drawn "
+            "correction. In a PPI model, pass the labeling probabilities as label_prob=, or "
+            "label_prob='estimate'; "
+            "if whole clusters were labeled, fit with cov_type='cluster'. If the rows were drawn "
             "at random after all, pass label_prob='equal'."
         )
 

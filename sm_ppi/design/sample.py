@@ -71,6 +71,11 @@ class Sample:
                 f"no row has a prediction in {names(about.predicted.values())}. Fill it in, or "
                 "name the column that holds the predictions."
             )
+        if not about.n_unlabeled and 2 * about.n_filled > about.n_labeled:
+            raise ValueError(
+                f"{names(about.predicted)} is present on every row, and its prediction "
+                f"{names(about.predicted.values())} on few. Are the two swapped?"
+            )
         fill = Filler.fit(self.all_rows, self.proxy, about.column_is_predicted, domain)
         return replace(
             self,

@@ -26,7 +26,7 @@ def absorbed_parts(parts: Parts, sample: Sample, method: str) -> Parts:
     about = parts.about
     on_labeled = [np.unique(labeled, return_inverse=True)[1] for labeled, _ in sample.absorbed]
     if method == "labeled" or not about.n_unlabeled:
-        parts = _within_labeled(parts, on_labeled)
+        parts = _within_labeled(_weighted_by_pairs(parts, sample), on_labeled)
         return replace(parts, held=_demeaned(parts.held, on_labeled), is_selected=True)
 
     n_labeled, keep = about.n_labeled, sample.unlabeled.keep
@@ -51,7 +51,7 @@ def absorbed_parts(parts: Parts, sample: Sample, method: str) -> Parts:
         return replace(parts, gold=held, n_absorbed=n_absorbed)
     if about.column_is_predicted.any():
         raise ValueError(
-            f"with absorb, a predicted regressor ({names(about.predicted)}) needs whole groups of "
+            f"with absorb, a predicted regressor ({about.columns[about.column_is_predicted.argmax()]!r}) needs whole groups of "
             f"{about.absorb[0]!r} to be labeled, since its gold group mean is otherwise unknown. "
             "Label whole groups, or put the factor in the formula with C()."
         )
@@ -70,6 +70,25 @@ def absorbed_parts(parts: Parts, sample: Sample, method: str) -> Parts:
 
 def _demeaned(rows: Rows, factors: list[np.ndarray]) -> Rows:
     return _holding(rows, demeaned(_columns(rows), factors, rows.masses))
+
+
+def _weighted_by_pairs(parts: Parts, sample: Sample) -> Parts:
+    """A within fit compares pairs of rows, so a pair must weigh the inverse of both its chances.
+
+    Demeaning gives a pair the product of its weights over the group's labeled total. Scaling the
+    group by that total, over its total on all rows, leaves what is needed.
+    """
+    if sample.label_prob is None or not np.ptp(sample.label_prob):
+        return parts
+    labeled, stored = max(sample.absorbed, key=lambda codes: codes[0].max())
+    keep, count = sample.unlabeled.keep, max(labeled.max(), stored.max(initial=0)) + 1
+    others = np.bincount(stored[keep], sample.unlabeled.rows.masses[keep], count)[labeled]
+    if not others.any():  # whole groups were labeled, so a pair has its group's chance
+        return parts
+    weights = parts.gold.masses
+    total = others + np.bincount(labeled, sample.gold.masses)[labeled]
+    weights = weights * np.bincount(labeled, weights)[labeled] / total
+    return replace(parts, gold=replace(parts.gold, weights=weights))
 
 
 def _within_labeled(parts: Parts, factors: list[np.ndarray]) -> Parts:

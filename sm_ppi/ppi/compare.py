@@ -87,6 +87,8 @@ class Comparison(Summary):
         invalid = " and ".join(m for m in ("naive", "wang") if m in self.results)
         notes = ["Standard errors in parentheses."]
         notes += [f"The {invalid} intervals are not valid in general."] * bool(invalid)
+        if self.results.get("labeled") and self.results["labeled"].cov_type == "nonrobust":
+            notes.append("ppi and tuned have no nonrobust covariance, and use HC3.")
         notes += [f"{_BIAS}: naive less tuned."] * (self.bias is not None)
         return notes + [f"No {method} fit: {why}" for method, why in self.omitted.items()]
 

@@ -33,6 +33,7 @@ class Estimate:
     labeled_cov: np.ndarray | None = None
     phantom: np.ndarray | float = 0.0
     shrinkage: float = np.nan
+    floor: np.ndarray | None = None  # the part of ``cov`` that more labels would not reduce
     n_clusters: int = 0  # in the one fit of a baseline
 
     @property
@@ -118,7 +119,8 @@ def debiased(
         # The correction says nothing in a direction that the labeled predictions do not test.
         untested = span(labeled.undetermined, labeled.blind, everyone.blind)
         usable = np.eye(width) - untested @ untested.T
-        usable *= not _fits_exactly(on_labeled, parts.proxy, labeled)
+        is_constant = not (np.ptp(sample.proxy.endog) or sample.about.column_is_predicted.any())
+        usable *= not (is_constant or _fits_exactly(on_labeled, parts.proxy, labeled))
         difference = times(everyone.changes - labeled.changes, usable)
         tuning = tune(gold.changes, difference, usable @ everyone.rest @ usable, parts.n_units)
         tuning, blind = replace(tuning, matrix=tuning.matrix @ usable), gold.blind
@@ -133,7 +135,13 @@ def debiased(
         blind = np.hstack([gold.blind, labeled.blind, everyone.blind]) if lam else gold.blind
     params, jacobian = equation.conclude(fit, parts.gold, gold.step, tuning.matrix @ gap)
     phantom = None if cov_type == "HC0" else phantom_mistake(fit, gold.step, parts.gold, sample)
-    return assembled(params, jacobian, tuning, gold, everyone, blind, phantom)
+    estimate = assembled(params, jacobian, tuning, gold, everyone, blind, phantom)
+    if lam is not None:
+        return estimate
+    # The outer products of (a - M l) + M g, less those of a - M l, which only labels carry.
+    matrix, every = tuning.matrix, everyone.changes.T
+    cross = matrix @ (every @ gold.changes - every @ labeled.changes @ matrix.T)
+    return replace(estimate, floor=matrix @ everyone.cov @ matrix.T + cross + cross.T)
 
 
 def assembled(

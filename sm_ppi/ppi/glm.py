@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from sm_ppi.design.columns import as_floats
-from sm_ppi.design.options import Options, total_offset
+from sm_ppi.design.options import Options, require_same_index, total_offset
 from sm_ppi.design.sample import Sample, names
 from sm_ppi.ppi.debias import Estimate
 from sm_ppi.ppi.equations.base import LeastSquares
@@ -60,12 +60,16 @@ class GLMResults(PPIResults):
             own = self.sample.gold.offset
             return MeanPrediction(self, design, 0.0 if own is None else own, index)
         for role, name in self.model.offsets.items():
-            if given[role] is None and name not in getattr(exog, "columns", ()):
+            if given[role] is None and name not in getattr(
+                exog, "columns", exog if isinstance(exog, dict) else ()
+            ):
                 raise ValueError(
                     f"the model has an {role}, so predictions need one. Pass {role}= "
                     f"({int(role == 'exposure')} gives a rate), or include its column."
                 )
             given[role] = exog[name] if given[role] is None else given[role]
+        for role, values in given.items():
+            require_same_index(values, role, index)
         columns = {
             role: np.broadcast_to(as_floats(np.ravel(values), role), len(design))
             for role, values in given.items()

@@ -58,11 +58,15 @@ class LabelPlan:
             sample = sample.with_groups(None, None, None, 0)
         _, _, estimate = model._solve(pilot.equation, sample, settings)
         direction = contrast[0] @ estimate.jacobian
-        tuned, alone = (direction @ cov @ direction for cov in (estimate.cov, estimate.labeled_cov))
+        tuned, floor = (direction @ cov @ direction for cov in (estimate.cov, estimate.floor))
         scale = 1.0 if self._shares_clusters else self._variance / tuned
-        gain = np.clip((alone - tuned) / (1 - self._labels / self._rows), 0, alone)
-        self.unexplained = float(scale * self._labels * (alone - gain))
+        self.unexplained = float(scale * self._labels * np.clip(tuned - floor, 0, tuned))
         self.explained = max(self._variance - self.unexplained / self._labels, 0.0) * self._rows
+        # Unequal probabilities can be scaled up only until the largest is 1.
+        chances = sample.label_prob
+        self._most_labeled = 1.0
+        if chances is not None and np.ptp(chances):
+            self._most_labeled = self._labels / self._rows / chances.max()
 
     def _all_rows(self, n_rows: float | None) -> float:
         if n_rows is None:
@@ -79,17 +83,22 @@ class LabelPlan:
         rows = self._all_rows(n_rows)
         if _positive(n_labeled, "n_labeled") > rows:
             raise ValueError(f"n_labeled exceeds the {rows:,} rows. Pass a larger n_rows.")
+        if n_labeled > self._most_labeled * rows + 1:
+            raise ValueError(
+                f"{n_labeled:,.0f} labels among {rows:,} rows would take the pilot's largest "
+                f"label probability past 1. The plan holds up to {self._most_labeled * rows:,.0f}."
+            )
         return math.sqrt(self.unexplained / n_labeled + self.explained / rows)
 
     def for_se(self, se: float, n_rows: float | None = None) -> Allocation:
         """The labels, the pilot's included, that give this SE. ``n_rows`` may be infinite."""
         rows = self._all_rows(n_rows)
         room = _positive(se, "se") ** 2 - self.explained / rows
-        if room <= 0 or self.unexplained / room > rows:
-            needed = (self.unexplained + self.explained) / se**2
+        if room <= 0 or self.unexplained / room > self._most_labeled * rows:
+            needed = (self.unexplained / self._most_labeled + self.explained) / se**2
             raise ValueError(
-                f"an SE of {se:.3g} is out of reach with {rows:,} rows: labeling them all gives "
-                f"{self.se(rows, n_rows):.3g}. It takes more than {needed:,.0f} rows."
+                f"an SE of {se:.3g} is out of reach with {rows:,} rows: the most labels give "
+                f"{self.se(self._most_labeled * rows, n_rows):.3g}. It takes more than {needed:,.0f} rows."
             )
         labels = max(math.ceil(self.unexplained / room - 1e-9), self._least)
         return Allocation(labels, rows - labels, self.se(labels, n_rows))
@@ -121,11 +130,11 @@ class LabelPlan:
         else:
             ratio = _positive(prediction_cost, "prediction_cost") / label_cost
             labels_per_row = math.sqrt(ratio * self.unexplained / max(self.explained, 1e-300))
-            rows = budget / (prediction_cost + label_cost * min(labels_per_row, 1))
+            rows = budget / (prediction_cost + label_cost * min(labels_per_row, self._most_labeled))
             rows = min(rows, max((budget - label_cost * self._least) / prediction_cost, 1))
             rows = self._all_rows(math.floor(min(rows, math.inf if max_rows is None else max_rows)))
         on_rows = prediction_cost * rows if prediction_cost else 0.0
-        labels = int(min((budget - on_rows) / label_cost + 1e-9, rows))
+        labels = int(min((budget - on_rows) / label_cost + 1e-9, self._most_labeled * rows))
         if labels < self._least:
             raise ValueError(f"a budget of {budget:g} buys fewer than {self._least} labels.")
         return Allocation(

@@ -142,7 +142,7 @@ class PPIResults(RegressionResults):
             more = f" and {len(names) - 5} more" if len(names) > 5 else ""
             notes.append(
                 f"Infinite intervals: {', '.join(names[:5])}{more}. Each rests on a single "
-                f"{'' if self.method == 'naive' else 'labeled '}{unit}, so its variance cannot "
+                f"{unit} in one of this method's fits, so its variance cannot "
                 f"be estimated. Label more {unit}s of that kind, or merge levels."
             )
         return notes

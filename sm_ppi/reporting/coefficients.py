@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import special
+from scipy.linalg import null_space
 from statsmodels.base import wrapper
 from statsmodels.base.data import ModelData
 from statsmodels.base.model import LikelihoodModelResults, Model
@@ -128,31 +129,42 @@ class CoefficientResults(Storable, LikelihoodModelResults):
     ) -> Any:
         """Test several linear restrictions at once, given by name or as a matrix."""
         if cov_p is None and invcov is None:
-            names = self.model.data.cov_names
-            contrasts = FormulaManager().get_linear_constraints(r_matrix, names).constraint_matrix
-            invcov, rank = self._precision(np.asarray(contrasts, dtype=float))
-            df_constraints = df_constraints or rank
+            given = FormulaManager().get_linear_constraints(r_matrix, self.model.data.cov_names)
+            contrasts = np.asarray(given.constraint_matrix, dtype=float)
+            values = np.ravel(given.constraint_values).astype(float)
+            if not np.allclose(contrasts @ np.linalg.lstsq(contrasts, values)[0], values):
+                raise ValueError(f"the restrictions {r_matrix!r} contradict each other.")
+            # Restated as independent contrasts, since an inverse covariance would lose digits.
+            whitening = self._whitening(contrasts)
+            r_matrix, invcov = (whitening @ contrasts, whitening @ values), np.eye(len(whitening))
         return super().wald_test(r_matrix, cov_p, invcov, use_f, df_constraints, scalar)
 
-    def _precision(self, contrasts: np.ndarray) -> tuple[np.ndarray, int]:
-        """The inverse covariance of contrasts, whatever their units, and its rank."""
-        from scipy.linalg import null_space
-
+    def _whitening(self, contrasts: np.ndarray) -> np.ndarray:
+        """Combinations of the contrasts that have unit variance and no correlation."""
         scale = np.linalg.norm(contrasts @ np.c_[self.root, self.blind], axis=1)
         usable = np.diag(1 / np.where(scale > 0, scale, 1))
         if self._is_blind(contrasts).any():
             usable = null_space((usable @ contrasts @ self.blind).T, 1e-6).T @ usable
-        if not len(usable):
-            return np.zeros((len(contrasts),) * 2), 1
+        if not len(usable) or not scale.any():
+            return np.zeros((1, len(contrasts)))
         left, sizes, _ = np.linalg.svd(usable @ contrasts @ self.root, full_matrices=False)
-        kept = sizes > 1e-10 * sizes[0]
+        kept = sizes > 1e-13 * sizes[0]
         if kept.sum() > self.df_resid and self.cov_type == "cluster":
             raise ValueError(
                 f"{self.df_resid + 1:.0f} clusters cannot test {len(contrasts)} restrictions at "
                 "once. Test fewer."
             )
-        whitened = (left[:, kept] / sizes[kept]).T @ usable
-        return whitened.T @ whitened, max(int(kept.sum()), 1)
+        return (left[:, kept] / sizes[kept]).T @ usable
+
+    def t_test_pairwise(
+        self, term_name: str, method: str = "hs", alpha: float = 0.05, factor_labels: Any = None
+    ) -> Any:
+        """Compare all pairs of a factor's levels, with a correction for multiple tests."""
+        layout = self.model.data.layout
+        terms = [term[0] for term in (layout.terms if layout else ()) if len(term) == 1]
+        if term_name not in (factors := [term for term in terms if layout.factors[term].levels]):
+            raise ValueError(f"{term_name!r} is not among the formula's factors, {factors}.")
+        return super().t_test_pairwise(term_name, method, alpha, factor_labels)
 
     def _critical_value(self, alpha: float) -> float:
         if not 0 < alpha < 1:
@@ -233,9 +245,16 @@ class CoefficientResults(Storable, LikelihoodModelResults):
         xname: Sequence[str] | None = None,
         title: str | None = None,
         alpha: float = 0.05,
+        float_format: str | None = None,
     ) -> Summary2:
         """Like ``summary``, with unrounded DataFrames in ``tables``."""
-        return Summary2(*self._report(("Coef.", "Std.Err."), yname, xname, title, alpha))
+        report = Summary2(*self._report(("Coef.", "Std.Err."), yname, xname, title, alpha))
+        if float_format is not None:
+            report.frames = [
+                frame.map(lambda cell: float_format % cell if isinstance(cell, float) else cell)
+                for frame in report.frames
+            ]
+        return report
 
 
 class CoefficientWrapper(Storable, wrapper.ResultsWrapper):

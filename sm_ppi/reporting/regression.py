@@ -29,12 +29,14 @@ class MeanPrediction(PredictionResultsBase):
         )
         self.predicted_mean, self.se_mean = mean, self.se
 
-    def conf_int(self, alpha: float = 0.05) -> np.ndarray:
+    def conf_int(self, obs: bool = False, alpha: float = 0.05) -> np.ndarray:
+        if obs:
+            raise ValueError("there is no interval for a new observation, only for the mean.")
         margin = self._results._critical_value(alpha) * self._linear_se
         return self._results._response(np.c_[self._linear - margin, self._linear + margin])[0]
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        table = np.c_[self.predicted_mean, self.se_mean, self.conf_int(alpha)]
+        table = np.c_[self.predicted_mean, self.se_mean, self.conf_int(alpha=alpha)]
         columns = ["mean", "mean_se", "mean_ci_lower", "mean_ci_upper"]
         return pd.DataFrame(table, index=self.row_labels, columns=columns)
 
@@ -63,7 +65,7 @@ class RegressionResults(CoefficientResults):
                 "cannot predict levels. Use t_test for a difference, or put C() in the formula."
             )
         if exog is None:
-            return self.model.exog, None
+            return self.model.exog, self.model.sample.origin.labels if about.is_pandas else None
         if transform and about.layout is not None:
             exog = about.layout.build(exog)
         index = exog.index if isinstance(exog, pd.DataFrame) else None

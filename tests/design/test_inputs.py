@@ -16,7 +16,11 @@ from numpy.testing import assert_allclose
 from sm_ppi import PPIOLS
 from tests.ppi.samples import assert_same_fit, complete, hidden
 
-DATA = hidden().assign(age=lambda d: 20 + 15 * d.year, positive=lambda d: np.exp(d.y))
+DATA = hidden().assign(
+    age=lambda d: 20 + 15 * d.year,
+    positive=lambda d: np.exp(d.y),
+    gappy=lambda d: d.z.where(d.w < 1),
+)
 FORMULA = "yes ~ x + I(age**2) + g"
 
 
@@ -54,13 +58,16 @@ def test_any_storage_gives_the_same_fit(how, formula):
 
 
 @settings(max_examples=15, deadline=None, derandomize=True, database=None)
-@given(st.sampled_from([(1.7e9, 3600), (1.7e18, 1e15), (0, 1e-14), (0, 1e14)]), st.integers(0, 99))
+@given(
+    st.sampled_from([(1.7e9, 3600), (1.7e9, 100), (1.7e18, 1e15), (0, 1e-14), (0, 1e14)]),
+    st.integers(0, 99),
+)
 def test_units_of_a_covariate_change_no_test(units, seed):
     data = hidden(complete(seed=seed))
     moved = fit(data.assign(x=units[0] + units[1] * data["x"]), "y ~ x * g", "y_hat")
     clean = fit(data, "y ~ x * g", "y_hat")
     assert moved.bse["x"] * units[1] == pytest.approx(clean.bse["x"], rel=1e-7)
-    every = np.eye(6)[1:]
+    every = np.eye(6)[[0, 1, 2, 3, 4, 5][seed % 2 :]]
     assert moved.f_test(every).fvalue == pytest.approx(clean.f_test(every).fvalue, rel=1e-6)
 
 
@@ -73,6 +80,8 @@ def test_units_of_a_covariate_change_no_test(units, seed):
         "center(x) * standardize(w) + C(year, Poly)",
         "I(x - x.mean()) + np.abs(center(np.exp(w)))",
         "(x + w + g) ** 2 - w:g",
+        "I(age.astype(str).str.len() + (age.astype(str) == '35')) + I(year & 1)",
+        "gappy.fillna(0) + gappy.isna()",
         "C(g, levels=['c', 'a', 'b']) + Q('x')",
     ],
 )
@@ -175,6 +184,10 @@ REFUSED = [
     (DATA, "y * 100 ~ x", r"write I\(y \* 100\)"),
     (DATA, "y - w ~ x", r"write I\(y - w\)"),
     (DATA, "x + w", "no outcome"),
+    (DATA, "y.rank() ~ x", "depends on other rows, whose gold"),
+    (DATA, "y ~ foo(x)", "function 'foo' is not defined"),
+    (changed("g", 4, "a "), "y ~ g", "levels 'a' and 'a ', which look alike"),
+    (DATA.assign(y=DATA["y_hat"], y_hat=DATA["y"]), "y ~ x", "swapped"),
 ]
 
 
@@ -205,3 +218,28 @@ def test_arrays_must_describe_the_same_rows():
 def test_a_term_that_depends_on_other_rows_cannot_predict():
     with pytest.raises(ValueError, match="depends on other rows"):
         fit(DATA, "yes ~ I(x.rank())").predict(DATA[:3])
+
+
+def test_blank_text_is_no_label():
+    words = {0: "no", 1: "yes"}
+    data = DATA.assign(answer=DATA["yes"].map(words).fillna(" "), guess=DATA["yes_hat"].map(words))
+    assert_same_fit(fit(data, "I(answer == 'yes') ~ x", "guess"), fit(DATA, "yes ~ x"))
+    with pytest.raises(ValueError, match="Spell the levels alike"):
+        fit(data.assign(guess=data["guess"].str.title()), "I(answer == 'yes') ~ x", "guess")
+
+
+def test_labeled_rows_repeated_among_the_unlabeled_count_once():
+    results = fit(DATA[:150], unlabeled=DATA.sample(frac=1, random_state=0))
+    assert_same_fit(results, fit(DATA))
+    assert results.n_dropped == 150
+
+
+def test_long_ids_stay_apart():
+    long = DATA.assign(firm=(10**17 + DATA["firm"]).astype("Int64").where(DATA.index != 5))
+    expected = fit(DATA.drop(5), "yes ~ x", absorb="firm")
+    assert_same_fit(fit(polars.from_pandas(long), "yes ~ x", absorb="firm"), expected)
+    signed, unsigned = (
+        long[:150].drop(5).astype({"firm": "int64"}),
+        long[150:].astype({"firm": "uint64"}),
+    )
+    assert_same_fit(fit(signed, "yes ~ x", absorb="firm", unlabeled=unsigned), expected)

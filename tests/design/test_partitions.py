@@ -117,3 +117,14 @@ def test_sorted_labels_are_refused_here_too(client):
     data = DATA.assign(y=DATA["y_hat"].where(DATA["x"] > 1.5))
     with pytest.raises(ValueError, match="not a random sample"):
         PPIOLS.from_formula("y ~ x", partitioned(data), "y_hat").fit()
+
+
+def test_types_must_agree_between_the_tables(client):
+    labeled, others = DATA.dropna(subset="y"), DATA[DATA["y"].isna()]
+    others = dd.from_pandas(others.astype({"firm": str, "year": "category"}), npartitions=2)
+    with pytest.raises(ValueError, match="'year' is integer in data and category in unlabeled"):
+        PPIOLS.from_formula("y ~ year", labeled, "y_hat", unlabeled=others)
+    with pytest.raises(ValueError, match="'firm' are of several types"):
+        PPIOLS.from_formula("y ~ x", labeled, "y_hat", unlabeled=others).fit(
+            cov_kwds={"groups": "firm"}
+        )

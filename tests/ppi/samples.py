@@ -76,3 +76,14 @@ def tuned_by_brute_force(beta, gap, a, d, hessian, rest=0):
         cov = changes.T @ changes + blend[0] @ (rest * np.ones_like(hessian)) @ blend[0].T
         fits.append((beta + blend[0] @ gap, cov))
     return min(fits, key=lambda fit: np.linalg.det(fit[1]))
+
+
+def targeted(n_rows, seed, scale=1.0):
+    """Groups of three, with labels aimed at high predictions. The slope of x is 1."""
+    rng, group = np.random.default_rng(seed), np.arange(n_rows) // 3
+    x, effect, noise, error = rng.normal(size=(4, n_rows))
+    y = x + effect[group] + noise
+    guess = y + 0.5 * error
+    chance = scale * np.where(guess > 1, 0.6, 0.1)
+    y[rng.random(n_rows) > chance] = np.nan
+    return pd.DataFrame({"y": y, "y_hat": guess, "x": x, "group": group, "chance": chance})

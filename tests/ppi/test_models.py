@@ -15,7 +15,7 @@ from docs.studies import designs
 from sm_ppi import PPIGLM, PPIIV, PPIOLS, PPIQuantReg
 from sm_ppi.ppi.demean import demeaned
 from sm_ppi.ppi.equations.interior_point import regression_quantile
-from tests.ppi.samples import assert_same_fit, complete, hidden
+from tests.ppi.samples import assert_same_fit, complete, hidden, targeted
 
 FAMILIES = {
     "logit": ("yes", sm.families.Binomial(), smf.logit),
@@ -178,6 +178,13 @@ def test_absorb_with_perfect_predictions_recovers_the_fit_to_all_rows():
     results = PPIOLS.from_formula("y ~ x + w", data, "y_hat", absorb="firm").fit()
     expected = smf.ols("y ~ x + w + C(firm)", whole).fit().params[["x", "w"]]
     assert (np.abs(results.params - expected) < 0.5 * results.bse).all()
+
+
+@pytest.mark.parametrize("method", ["labeled", "tuned", "ppi"])
+def test_absorb_is_consistent_under_targeted_labels(method):
+    options = {"absorb": "group", "label_prob": "chance"}
+    results = PPIOLS.from_formula("y ~ x", targeted(150_000, 0), "y_hat", **options).fit(method)
+    assert abs(results.params["x"] - 1) < 3 * results.bse["x"] < 0.07
 
 
 @quick

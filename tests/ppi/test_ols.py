@@ -161,6 +161,11 @@ def test_predictions_that_add_nothing_give_the_labeled_fit(guess):
     assert_same_fit(fit(data), fit(data, method="labeled"))
 
 
+def test_constant_predictions_give_the_labeled_fit_without_an_intercept_too():
+    data = hidden().assign(y_hat=3.0)
+    assert_same_fit(fit(data, "y ~ 0 + x"), fit(data, "y ~ 0 + x", method="labeled"))
+
+
 @pytest.mark.parametrize("method", ["tuned", "ppi"])
 def test_no_unlabeled_rows_gives_the_labeled_fit(method):
     data = complete()

@@ -15,6 +15,9 @@ DATA = hidden().assign(
     x_gold=lambda d: d.x.where(d.index < 150),
     top=lambda d: d.y_hat.where(d.y_hat > 1.6),
     twice_w=lambda d: 2 * d.w,
+    one=1,
+    mixed=lambda d: d.firm.astype(object).mask(d.index > 300, d.firm.astype(str)),
+    long=lambda d: 1e17 + d.firm,
     logits=lambda d: 8 * d.yes_hat - 4,
 )
 POISSON = {"family": "poisson"}
@@ -34,6 +37,9 @@ CASES = [
     (PPIOLS, "y ~ x", {"weights": "negative"}, {}, "'negative' is negative"),
     (PPIOLS, "y ~ x", {"weights": "gappy"}, {}, "'gappy' is missing"),
     (PPIOLS, "y ~ x", {"label_prob": "weight"}, {}, r"'weight' is outside \(0, 1\]"),
+    (PPIOLS, "y ~ x", {"label_prob": "one"}, {}, "'one' is 1, though the row has no label"),
+    (PPIOLS, "y ~ x", {}, {"cov_kwds": {"groups": "mixed"}}, "'mixed' are of several types"),
+    (PPIOLS, "y ~ x", {"absorb": "long"}, {}, "'long' are floats too long"),
     (PPIOLS, "top ~ x", {"label_prob": "estimate", "predicted": "y_hat"}, {}, "no chance"),
     (PPIOLS, "y ~ x + of_firm", {"absorb": "firm"}, {}, "'of_firm' does not vary within 'firm'"),
     (

@@ -12,7 +12,7 @@ from statsmodels.iolib.summary2 import summary_col
 
 from docs.studies import designs, grid
 from sm_ppi import PPIGLM, PPIIV, PPIOLS, PPIQuantReg, WangOLS
-from tests.ppi.samples import complete, hidden
+from tests.ppi.samples import complete, hidden, targeted
 
 matplotlib.use("Agg")
 DATA = hidden()
@@ -39,6 +39,23 @@ def test_tests_by_name_equal_statsmodels():
     )
     assert ours.predict(new.assign(x=[1, None, 1, 1, 1])).isna().tolist() == [0, 1, 0, 0, 0]
     assert_allclose(ours.summary2().tables[1], theirs.summary2().tables[1])
+
+
+def test_fitted_means_keep_the_rows_labels():
+    data = DATA.sample(frac=1, random_state=0)
+    ours, theirs = (
+        PPIOLS.from_formula("y ~ x", data, "y_hat").fit("labeled"),
+        smf.ols("y ~ x", data).fit(),
+    )
+    pd.testing.assert_series_equal(ours.predict(), theirs.fittedvalues)
+    assert ours.predict({"x": 2}).item() == pytest.approx(theirs.predict({"x": 2}).item())
+
+
+def test_tests_without_a_meaning_are_refused():
+    with pytest.raises(ValueError, match="contradict"):
+        MODEL.fit().f_test("x = 0, x = 1")
+    with pytest.raises(ValueError, match=r"not among the formula's factors, \['g'\]"):
+        MODEL.fit().t_test_pairwise("x")
 
 
 def test_nothing_inherited_gives_a_meaningless_number():
@@ -144,6 +161,16 @@ def test_planned_labels_reach_the_target():
     assert np.median([designs.run_plan("ols", 0.015, rng) for _ in range(11)]) == pytest.approx(
         1, abs=0.15
     )
+
+
+def test_a_plan_holds_for_targeted_labels():
+    pilot, study = (
+        PPIOLS.from_formula("y ~ x", data, "y_hat", label_prob="chance").fit()
+        for data in (targeted(9000, 0), targeted(90_000, 1, scale=0.05))
+    )
+    assert pilot.plan().se(study.n_labeled, 90_000) == pytest.approx(study.bse["x"], rel=0.15)
+    with pytest.raises(ValueError, match="probability past 1"):
+        pilot.plan().se(8000)
 
 
 def test_a_plan_agrees_with_its_pilot_and_with_a_search():
