@@ -53,7 +53,7 @@ def over_all_rows(values: Any, name: str, n_rows: int, index: pd.Index | None) -
     """One value per row of the input, numbered from 0."""
     if isinstance(values, str):
         raise ValueError(
-            f"{values!r} names a column, but a model from arrays or from a saved file has no table. "
+            f"{values!r} names a column, but a model from arrays or a saved file has no table. "
             "Pass its values."
         )
     column = as_column(values, name)

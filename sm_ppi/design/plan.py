@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from sm_ppi.design.columns import as_floats, complete_rows, kind_of, require_columns
-from sm_ppi.design.factors import Coded, Factor, UnknownLevel
+from sm_ppi.design.factors import Coded, Factor
 from sm_ppi.design.formula import split_formula, split_instruments
 from sm_ppi.design.matrix import Layout, LazyMatrix
 from sm_ppi.design.options import Options, checked_weights, clipped_to_domain, total_offset
+from sm_ppi.design.predictions import predicted_values, require_like_spellings
 from sm_ppi.design.rows import Rows
 from sm_ppi.design.sample import names
 
@@ -156,7 +157,7 @@ class Plan:
                     )
                 values[code] = found
         for name, prediction in self.predicted.items():
-            _require_like_spellings(labeled, name, prediction)
+            require_like_spellings(labeled, name, prediction)
             if kind_of(labeled[name]) in ("integer", "float"):
                 floats = as_floats(labeled[name], name)
                 self.ranges[name] = floats.min(), floats.max()
@@ -190,7 +191,9 @@ class Plan:
         is_clipped = is_missing.copy()
         for code, factor in self.everything.items():
             if factor.is_gold:
-                values[code] = self._predicted_values(factor, frame, is_clipped)
+                values[code] = predicted_values(
+                    factor, frame, self.predicted, self.ranges, is_clipped
+                )
                 is_missing |= factor.undefined(values[code])
             else:
                 found = factor.values(frame) if known is None else known[code]
@@ -204,61 +207,3 @@ class Plan:
         exog = self.matrix({code: values[code] for code in self.factors}, len(frame))
         rows = Rows(endog, exog, weights, total_offset(columns, self.roles))
         return Encoded(rows, values, is_missing, int(np.count_nonzero(is_clipped)))
-
-    def _predicted_values(
-        self, factor: Factor, frame: pd.DataFrame, is_clipped: np.ndarray
-    ) -> np.ndarray:
-        sources = {name: self.predicted.get(name, name) for name in factor.columns}
-        if factor.is_column and factor.levels is None:
-            (source,) = sources.values()
-            return as_floats(frame[source], source)
-        present = complete_rows(frame, sources.values())
-        shape = (len(frame),) if factor.width == 1 else (len(frame), factor.width)
-        encoded = np.full(shape, np.nan) if factor.levels is None else np.full(shape, -1, np.int16)
-        if not present.any():
-            return encoded
-        rows = pd.DataFrame({name: frame[source] for name, source in sources.items()})
-        rows = rows if present.all() else rows[present].reset_index(drop=True)
-        bounded = [name for name in sources if name in self.ranges and not factor.is_cast]
-        for name in bounded:
-            rows[name] = as_floats(rows[name], sources[name])
-        is_outside = np.zeros(len(rows), dtype=bool)
-        for name in bounded:
-            is_outside |= ~rows[name].between(*self.ranges[name]).to_numpy()
-        # A spline is defined only between its knots; other transforms show where they fail.
-        if not factor.has_spline:
-            found = self._encode_predictions(factor, rows)
-            is_outside &= factor.undefined(found)
-        if factor.has_spline or is_outside.any():
-            for name in bounded:
-                rows[name] = rows[name].mask(is_outside, rows[name].clip(*self.ranges[name]))
-            found = self._encode_predictions(factor, rows)
-            is_clipped[present] |= is_outside
-        encoded[present] = found if factor.levels else np.where(np.isinf(found), np.nan, found)
-        return encoded
-
-    def _encode_predictions(self, factor: Factor, rows: pd.DataFrame) -> np.ndarray:
-        sources = names(self.predicted[name] for name in factor.columns if name in self.predicted)
-        try:
-            is_plain = factor.is_column  # its type must not decide whether it is a factor
-            column = rows[factor.columns[0]]
-            return factor.encode(factor.coded(column) if is_plain else factor.values(rows))
-        except UnknownLevel as error:
-            raise ValueError(
-                f"the prediction {sources} has the level {error.args[1]!r}, but the gold "
-                f"{factor.code!r} has only {list(factor.levels or ())[:10]} on the labeled rows. "
-                "Spell the levels alike, or label some rows of that level."
-            ) from None
-
-
-def _require_like_spellings(labeled: pd.DataFrame, gold: str, prediction: str) -> None:
-    """A term such as ``I(answer == "yes")`` would hide the mismatch from the check of levels."""
-    if {kind_of(labeled[name]) for name in (gold, prediction)} <= {"text", "category"}:
-        levels = set(labeled[gold].unique())
-        folded = {str(level).strip().casefold(): level for level in levels}
-        for level in set(labeled[prediction].dropna().unique()) - levels:
-            if (twin := folded.get(str(level).strip().casefold())) is not None:
-                raise ValueError(
-                    f"the prediction {prediction!r} has the level {level!r} where the gold "
-                    f"{gold!r} has {twin!r}. Spell the levels alike."
-                )

@@ -50,8 +50,9 @@ def absorbed_parts(parts: Parts, sample: Sample, method: str) -> Parts:
     if method == "naive":
         return replace(parts, gold=held, n_absorbed=n_absorbed)
     if about.column_is_predicted.any():
+        regressor = about.columns[about.column_is_predicted.argmax()]
         raise ValueError(
-            f"with absorb, a predicted regressor ({about.columns[about.column_is_predicted.argmax()]!r}) needs whole groups of "
+            f"with absorb, a predicted regressor ({regressor!r}) needs whole groups of "
             f"{about.absorb[0]!r} to be labeled, since its gold group mean is otherwise unknown. "
             "Label whole groups, or put the factor in the formula with C()."
         )

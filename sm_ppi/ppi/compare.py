@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from sm_ppi.design.rows import Rows, Sums, sum_blocks
-from sm_ppi.ppi.debias import Estimate
 from sm_ppi.ppi.equations.base import LeastSquares
+from sm_ppi.ppi.estimate import Estimate
 from sm_ppi.ppi.parts import Parts
 from sm_ppi.ppi.results import PPIResults
 from sm_ppi.reporting.coefficients import CoefficientWrapper

@@ -1,47 +1,22 @@
 """The estimators: ``theta = beta + M (gamma_all - gamma_labeled)``, and the two baselines."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from sm_ppi.design.mistakes import Mistake
 from sm_ppi.design.rows import Rows, Source, both
 from sm_ppi.design.sample import Sample
 from sm_ppi.ppi.equations.base import LeastSquares, Linearization
-from sm_ppi.ppi.linalg import inverse_root, psd_root, row_norms, span, times
+from sm_ppi.ppi.estimate import Estimate, assembled, phantom_mistake
+from sm_ppi.ppi.linalg import inverse_root, span, times
 from sm_ppi.ppi.parts import Parts
 from sm_ppi.ppi.sides import Side, fit_side, normal_equations
-from sm_ppi.ppi.tuning import Tuning, fixed, tune
+from sm_ppi.ppi.tuning import fixed, tune
 
 # From here up, the unlabeled rows' changes are taken at gamma_labeled, which saves a pass and
 # moves the covariance by about (coefficients / unlabeled rows).
 ONE_PASS_ROWS = 200_000
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """Coefficients whose covariance, before ``jacobian`` is applied to both sides, is ``cov``."""
-
-    params: np.ndarray
-    jacobian: np.ndarray
-    cov: np.ndarray
-    blind: np.ndarray
-    changes: np.ndarray
-    streamed_changes: Callable[[Rows], np.ndarray] | None = field(default=None, repr=False)
-    labeled_cov: np.ndarray | None = None
-    phantom: np.ndarray | float = 0.0
-    shrinkage: float = np.nan
-    floor: np.ndarray | None = None  # the part of ``cov`` that more labels would not reduce
-    n_clusters: int = 0  # in the one fit of a baseline
-
-    @property
-    def root(self) -> np.ndarray:
-        return self.jacobian @ psd_root(self.cov)
-
-    def variances(self, cov: np.ndarray) -> np.ndarray:
-        return row_norms(self.jacobian @ psd_root(cov))
 
 
 def gold_fit(equation: LeastSquares, parts: Parts) -> Linearization:
@@ -142,60 +117,6 @@ def debiased(
     matrix, every = tuning.matrix, everyone.changes.T
     cross = matrix @ (every @ gold.changes - every @ labeled.changes @ matrix.T)
     return replace(estimate, floor=matrix @ everyone.cov @ matrix.T + cross + cross.T)
-
-
-def assembled(
-    params: np.ndarray,
-    jacobian: np.ndarray,
-    tuning: Tuning,
-    gold: Side,
-    everyone: Side,
-    blind: np.ndarray,
-    phantom: np.ndarray | None,
-) -> Estimate:
-    matrix, streamed = tuning.matrix, everyone.streamed_changes
-    cov = tuning.changes.T @ tuning.changes + matrix @ everyone.rest @ matrix.T
-    extra: np.ndarray | float = 0.0
-    if phantom is not None:
-        # Only the variance that the predictions claim to remove is at risk from a mistake.
-        root, _ = inverse_root(gold.cov)
-        extra = phantom * max(1 - np.trace(root.T @ cov @ root) / max(root.shape[1], 1), 0)
-    return Estimate(
-        params,
-        jacobian,
-        cov + extra,
-        blind,
-        tuning.changes,
-        None if streamed is None else lambda block: streamed(block) @ matrix.T,
-        gold.cov,
-        extra,
-        tuning.shrinkage,
-    )
-
-
-def phantom_mistake(
-    fit: Linearization, step: np.ndarray, gold: Rows, sample: Sample
-) -> np.ndarray | None:
-    """The expected outer product of the score's change if one labeled row were mispredicted.
-
-    An accurate classifier may make no mistake on the labeled rows, though it makes some elsewhere.
-    """
-    if not sample.mistakes:
-        return None
-    fit = replace(fit, params=fit.params + fit.basis @ step)
-    actual = fit.score(gold)[0]
-
-    def outer_product(mistake: Mistake) -> np.ndarray:
-        # Added as differences, since ``gold`` may have been demeaned.
-        exog = (
-            gold.exog if mistake.exog is None else gold.exog + (mistake.exog[:] - sample.gold.exog)
-        )
-        other = replace(gold, endog=gold.endog + (mistake.endog - sample.gold.endog), exog=exog)
-        change = (exog @ fit.to_design) * gold.weighted(fit.score(other)[0] - actual)[:, None]
-        change = np.nan_to_num(change, posinf=0, neginf=0)
-        return mistake.share * change.T @ change / len(gold)
-
-    return np.sum([outer_product(mistake) for mistake in sample.mistakes], axis=0)
 
 
 def _fits_exactly(fit: Linearization, proxy: Rows, side: Side) -> bool:

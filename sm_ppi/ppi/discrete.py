@@ -8,8 +8,8 @@ import numpy as np
 from sm_ppi.design.mistakes import Mistake
 from sm_ppi.design.rows import Rows, Stored
 from sm_ppi.design.sample import Sample
-from sm_ppi.ppi.debias import Estimate
 from sm_ppi.ppi.equations.quantile import gather, weighted_quantile
+from sm_ppi.ppi.estimate import Estimate
 from sm_ppi.ppi.parts import Parts
 
 _MAX_STEPS = 40

@@ -8,9 +8,9 @@ import numpy as np
 from sm_ppi.design.columns import as_floats
 from sm_ppi.design.options import Options, require_same_index, total_offset
 from sm_ppi.design.sample import Sample, names
-from sm_ppi.ppi.debias import Estimate
 from sm_ppi.ppi.equations.base import LeastSquares
 from sm_ppi.ppi.equations.glm import Likelihood
+from sm_ppi.ppi.estimate import Estimate
 from sm_ppi.ppi.margins import MarginalEffects, marginal_effects
 from sm_ppi.ppi.model import PPIModel
 from sm_ppi.ppi.parts import Parts

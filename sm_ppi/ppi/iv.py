@@ -9,9 +9,9 @@ from scipy import special
 
 from sm_ppi.design.options import Options
 from sm_ppi.design.sample import Sample
-from sm_ppi.ppi.debias import Estimate
 from sm_ppi.ppi.equations.base import LeastSquares, Linearization
 from sm_ppi.ppi.equations.iv import TwoStage, instrument_basis
+from sm_ppi.ppi.estimate import Estimate
 from sm_ppi.ppi.linalg import inverse_root, span
 from sm_ppi.ppi.model import PPIModel
 from sm_ppi.ppi.ols import PPIOLS

@@ -8,8 +8,9 @@ from sm_ppi.design.model import SampleModel
 from sm_ppi.design.randomness import require_even_missingness, require_random_labels
 from sm_ppi.design.sample import Sample, whitening
 from sm_ppi.ppi.absorb import absorbed_parts
-from sm_ppi.ppi.debias import Estimate, debiased, labeled_only, naive
+from sm_ppi.ppi.debias import debiased, labeled_only, naive
 from sm_ppi.ppi.equations.base import LeastSquares
+from sm_ppi.ppi.estimate import Estimate
 from sm_ppi.ppi.labeling import estimated_probabilities
 from sm_ppi.ppi.parts import Parts, parts_of, require_clusters
 from sm_ppi.ppi.results import PPIResults

@@ -98,7 +98,8 @@ class LabelPlan:
             needed = (self.unexplained / self._most_labeled + self.explained) / se**2
             raise ValueError(
                 f"an SE of {se:.3g} is out of reach with {rows:,} rows: the most labels give "
-                f"{self.se(self._most_labeled * rows, n_rows):.3g}. It takes more than {needed:,.0f} rows."
+                f"{self.se(self._most_labeled * rows, n_rows):.3g}. "
+                f"It takes more than {needed:,.0f} rows."
             )
         labels = max(math.ceil(self.unexplained / room - 1e-9), self._least)
         return Allocation(labels, rows - labels, self.se(labels, n_rows))

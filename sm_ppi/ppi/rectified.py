@@ -7,8 +7,9 @@ import numpy as np
 
 from sm_ppi.design.rows import Rows, Source, Sums, both
 from sm_ppi.design.sample import Sample
-from sm_ppi.ppi.debias import Estimate, assembled, gold_fit, phantom_mistake
+from sm_ppi.ppi.debias import gold_fit
 from sm_ppi.ppi.equations.glm import Diverged, Likelihood, newton
+from sm_ppi.ppi.estimate import Estimate, assembled, phantom_mistake
 from sm_ppi.ppi.parts import Parts
 from sm_ppi.ppi.sides import fit_side, mean_side
 from sm_ppi.ppi.tuning import fixed

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from sm_ppi.design.sample import Sample
-from sm_ppi.ppi.debias import Estimate
 from sm_ppi.ppi.equations.base import LeastSquares
+from sm_ppi.ppi.estimate import Estimate
 from sm_ppi.ppi.parts import Parts
 from sm_ppi.ppi.settings import Settings
 from sm_ppi.reporting.regression import RegressionResults

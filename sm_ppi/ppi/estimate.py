@@ -1,0 +1,92 @@
+"""An estimate, and its covariance from the units' changes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from sm_ppi.design.mistakes import Mistake
+from sm_ppi.design.rows import Rows
+from sm_ppi.design.sample import Sample
+from sm_ppi.ppi.equations.base import Linearization
+from sm_ppi.ppi.linalg import inverse_root, psd_root, row_norms
+from sm_ppi.ppi.sides import Side
+from sm_ppi.ppi.tuning import Tuning
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Coefficients whose covariance, before ``jacobian`` is applied to both sides, is ``cov``."""
+
+    params: np.ndarray
+    jacobian: np.ndarray
+    cov: np.ndarray
+    blind: np.ndarray
+    changes: np.ndarray
+    streamed_changes: Callable[[Rows], np.ndarray] | None = field(default=None, repr=False)
+    labeled_cov: np.ndarray | None = None
+    phantom: np.ndarray | float = 0.0
+    shrinkage: float = np.nan
+    floor: np.ndarray | None = None  # the part of ``cov`` that more labels would not reduce
+    n_clusters: int = 0  # in the one fit of a baseline
+
+    @property
+    def root(self) -> np.ndarray:
+        return self.jacobian @ psd_root(self.cov)
+
+    def variances(self, cov: np.ndarray) -> np.ndarray:
+        return row_norms(self.jacobian @ psd_root(cov))
+
+
+def assembled(
+    params: np.ndarray,
+    jacobian: np.ndarray,
+    tuning: Tuning,
+    gold: Side,
+    everyone: Side,
+    blind: np.ndarray,
+    phantom: np.ndarray | None,
+) -> Estimate:
+    matrix, streamed = tuning.matrix, everyone.streamed_changes
+    cov = tuning.changes.T @ tuning.changes + matrix @ everyone.rest @ matrix.T
+    extra: np.ndarray | float = 0.0
+    if phantom is not None:
+        # Only the variance that the predictions claim to remove is at risk from a mistake.
+        root, _ = inverse_root(gold.cov)
+        extra = phantom * max(1 - np.trace(root.T @ cov @ root) / max(root.shape[1], 1), 0)
+    return Estimate(
+        params,
+        jacobian,
+        cov + extra,
+        blind,
+        tuning.changes,
+        None if streamed is None else lambda block: streamed(block) @ matrix.T,
+        gold.cov,
+        extra,
+        tuning.shrinkage,
+    )
+
+
+def phantom_mistake(
+    fit: Linearization, step: np.ndarray, gold: Rows, sample: Sample
+) -> np.ndarray | None:
+    """The expected outer product of the score's change if one labeled row were mispredicted.
+
+    An accurate classifier may make no mistake on the labeled rows, though it makes some elsewhere.
+    """
+    if not sample.mistakes:
+        return None
+    fit = replace(fit, params=fit.params + fit.basis @ step)
+    actual = fit.score(gold)[0]
+
+    def outer_product(mistake: Mistake) -> np.ndarray:
+        # Added as differences, since ``gold`` may have been demeaned.
+        exog = (
+            gold.exog if mistake.exog is None else gold.exog + (mistake.exog[:] - sample.gold.exog)
+        )
+        other = replace(gold, endog=gold.endog + (mistake.endog - sample.gold.endog), exog=exog)
+        change = (exog @ fit.to_design) * gold.weighted(fit.score(other)[0] - actual)[:, None]
+        change = np.nan_to_num(change, posinf=0, neginf=0)
+        return mistake.share * change.T @ change / len(gold)
+
+    return np.sum([outer_product(mistake) for mistake in sample.mistakes], axis=0)
