@@ -17,7 +17,7 @@ def predicted_values(
     ranges: Mapping[str, tuple[float, float]],
     is_clipped: np.ndarray,
 ) -> np.ndarray:
-    """The factor's values, missing where a prediction is. Clipped rows are set in ``is_clipped``."""
+    """Values that are missing where a prediction is. Clipped rows are set in ``is_clipped``."""
     sources = {name: predicted.get(name, name) for name in factor.columns}
     if factor.is_column and factor.levels is None:
         (source,) = sources.values()
