@@ -33,7 +33,7 @@ def rinterface() -> ModuleType:
     except Exception as error:  # cffi's error class cannot be imported before it is raised
         raise RUnavailable(
             f"rpy2 cannot load this R, most likely because it is too new for it ({error}). Run: "
-            'pip install --force-reinstall --no-cache-dir "rpy2-rinterface<3.6.6"'
+            'pip install --no-cache-dir "rpy2>=3.6" "rpy2-rinterface<3.6.6"'
         ) from None
     finally:
         logger.setLevel(level)

@@ -1,11 +1,13 @@
 # Absorbed fixed effects. Each of `factors` covers all rows, the labeled ones first.
 
 absorbed <- function(study, factors, method) {
-  factors <- lapply(factors, recoded)
   labeled <- seq_along(study$gold$y)
+  finest <- recoded(factors[[which.max(vapply(factors, function(codes) max(codes[labeled]), 0))]])
+  factors <- lapply(factors, recoded)
   on_labeled <- lapply(factors, function(codes) recoded(codes[labeled]))
   study$is_selected <- TRUE
   if (method == "labeled" || !length(study$unlabeled$y)) {
+    study$gold$w <- pair_weights(study, finest)
     study$held <- demeaned(study$held, on_labeled)
     return(within_labeled(study, on_labeled))
   }
@@ -65,6 +67,16 @@ quasi_demeaned <- function(columns, codes, sizes) {
   kappa <- pmin(labels * between / (noise + labels * between), 1 - 1e-6)
   kept <- 1 - kappa * (sizes - labels) / (labels * pmax(sizes - 1, 1))
   list(columns = columns - (1 - sqrt(1 - kappa)) * means, kept = ave(kept, floor(log(sizes, 1.25))))
+}
+
+# A within fit compares pairs of rows, and a pair must weigh the inverse of both rows' chances.
+pair_weights <- function(study, codes) {
+  labeled <- seq_along(study$gold$y)
+  w <- study$gold$w
+  if (length(unique(study$probability)) <= 1 || !any(codes[-labeled] %in% codes[labeled])) {
+    return(w)
+  }
+  w * ave(w, codes[labeled], FUN = sum) / ave(all_rows(study)$w, codes, FUN = sum)[labeled]
 }
 
 within_labeled <- function(study, factors) {

@@ -5,7 +5,8 @@ study_of <- function(data, design, settings) {
   study <- c(data, design[c("is_clustered", "has_predicted_column")], list(
     held = data$proxy, probability = probability, is_selected = !is.null(probability),
     n_units = max(data$gold$unit, data$unlabeled$unit),
-    n_clusters = length(unique(data$gold$unit)), n_absorbed = 0, inflation = 1
+    n_clusters = length(unique(data$gold$unit)), n_absorbed = 0, inflation = 1,
+    is_constant = all(data$proxy$y == data$proxy$y[1]) && !design$has_predicted_column
   ))
   if (study$is_selected) study$gold$w <- study$proxy$w <- data$gold$w / probability
   if (length(design$factors)) study <- absorbed(study, design$factors, settings$method)

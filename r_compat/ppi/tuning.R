@@ -47,7 +47,7 @@ best_blend <- function(a, d, is_tuned_on, n_labeled_units) {
 tested_directions <- function(fits, study) {
   k <- ncol(study$gold$X)
   scale <- sum(study$proxy$w * fits$labeled$linear(study$proxy)$score^2)
-  if (sum(fits$labeled$left_out^2) <= 1e-25 * scale) {
+  if (study$is_constant || sum(fits$labeled$left_out^2) <= 1e-25 * scale) {
     return(matrix(0, k, k))
   }
   untested <- cbind(fits$labeled$null, fits$labeled$blind, fits$all$blind)

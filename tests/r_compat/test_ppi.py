@@ -103,6 +103,11 @@ def test_coefficient_that_rests_on_one_label(method, covariance):
     assert table.query("quantity == 'std.error' and term == 'g[T.rare]'")["r"].item() == np.inf
 
 
+@pytest.mark.parametrize("name", ["logit", "poisson", "iv", "quantile", "discrete"])
+def test_constant_predictions(name):
+    assert_passes(fit(name, "tuned", DATA.assign(y_hat=1.0, yes_hat=1.0, count_hat=1.0)))
+
+
 def test_predicted_regressor_that_is_constant():
     assert_passes(fit("ols", "tuned", DATA.assign(u_hat=1.0), regressor="u"))
 
