@@ -4,6 +4,7 @@ Run a study from the top of the checkout, as ``python -m docs.studies.<name> [--
 """
 
 import argparse
+import os
 import re
 import zlib
 from pathlib import Path
@@ -16,6 +17,7 @@ from tqdm import tqdm
 matplotlib.use("Agg")
 
 FOLDER = Path(__file__).parent
+REAL_DATA = os.environ.get("SM_PPI_DATA")  # see docs/contributing.md
 
 
 class Study:

@@ -1,6 +1,5 @@
 """Coverage of DML's intervals, plain and calibrated: ``python -m docs.studies.dml``."""
 
-import os
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
@@ -10,7 +9,7 @@ import pandas as pd
 from scipy import stats
 from scipy.spatial import cKDTree
 
-from docs.studies.common import Study
+from docs.studies.common import REAL_DATA, Study
 from sm_ppi import DML
 from sm_ppi.datasets import binary_treatment, curved_confounding, linear_confounding
 
@@ -145,8 +144,8 @@ def main(argv=None):
         if name in TABLES:
             rows = [cell.row(study) for cell in TABLES[name]]
             study.table(name, slides_layout(rows) if name == "slides" else pd.DataFrame(rows))
-        elif folder := os.environ.get("SM_PPI_DATA"):
-            study.table(name, seed_table(study, Path(folder) / "penn_bonus.csv"))
+        elif REAL_DATA:
+            study.table(name, seed_table(study, Path(REAL_DATA) / "penn_bonus.csv"))
         else:
             print("No seeds table: set SM_PPI_DATA to the folder that holds penn_bonus.csv.")
 

@@ -1,6 +1,5 @@
 """Coverage and width of PPIOLS beside ppi_py, on simulated and on real data."""
 
-import os
 from functools import cache, partial
 from itertools import product
 from pathlib import Path
@@ -10,7 +9,7 @@ import pandas as pd
 import patsy
 from ppi_py import ppi_ols_ci
 
-from docs.studies.common import Study
+from docs.studies.common import REAL_DATA, Study
 from sm_ppi import PPIGLM, PPIOLS
 
 KINDS = ("good", "biased", "rescaled", "useless", "heavy tails", "classifier", "classifier 0/100")
@@ -86,7 +85,7 @@ def grid(study):
 
 @cache
 def read(name):
-    return pd.read_csv(Path(os.environ["SM_PPI_DATA"]) / f"{name}.csv")
+    return pd.read_csv(Path(REAL_DATA) / f"{name}.csv")
 
 
 REAL = {
@@ -114,7 +113,7 @@ def resampled(name, n, rng):
 
 
 def real(study):
-    if "SM_PPI_DATA" not in os.environ:
+    if not REAL_DATA:
         print("Skipping the real data: SM_PPI_DATA does not name its folder.")
         return
     cells = [("politeness", 100), ("politeness", 300), ("politeness, logit", 300)]

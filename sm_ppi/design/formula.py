@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 from collections import ChainMap
 from collections.abc import Mapping
 from itertools import accumulate
@@ -42,10 +43,14 @@ def _in_python_spelling(formula: str) -> str:
 
 
 def _parse(parser: Any, text: str) -> Any:
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + 3 * min(text.count("+"), 5000))  # patsy recurses at each +
     try:
         return parser(text)
     except patsy.PatsyError as error:
         raise ValueError(f"the formula cannot be read: {error}") from None
+    finally:
+        sys.setrecursionlimit(limit)
 
 
 def split_formula(formula: str) -> tuple[list[str], str]:

@@ -243,3 +243,10 @@ def test_long_ids_stay_apart():
         long[150:].astype({"firm": "uint64"}),
     )
     assert_same_fit(fit(signed, "yes ~ x", absorb="firm", unlabeled=unsigned), expected)
+
+
+def test_a_formula_may_have_hundreds_of_terms():
+    values = np.random.default_rng(0).normal(size=(700, 601))
+    data = pd.DataFrame(values).add_prefix("x").assign(guess=0.0)
+    model = PPIOLS.from_formula("x600 ~ " + " + ".join(data.columns[:600]), data, "guess")
+    assert_allclose(model.exog[:, 1:], values[:, :600])

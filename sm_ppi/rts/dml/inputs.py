@@ -90,20 +90,23 @@ def from_formula(
             "Put the other variables in controls=."
         )
 
-    def columns_in(codes: Iterable[str]) -> list[str]:
-        return [name for code in codes for name in Factor(code, frame.columns, namespace).columns]
+    control_codes = [code for term in parse_terms(controls) for code in term]
+
+    def columns_in(codes: Iterable[str], required: bool = False) -> list[str]:
+        factors = (Factor(code, frame.columns, namespace) for code in codes)
+        return [name for f in factors for name in (f.required if required else f.columns)]
 
     outcome_columns, treatment_columns = columns_in(left), columns_in(treatment_terms[0])
-    control_columns = columns_in(code for term in parse_terms(controls) for code in term)
+    control_columns = columns_in(control_codes)
     # A part may be shared: I(after - before) is rightly adjusted for before.
     for role, columns in (("outcome", outcome_columns), ("treatment", treatment_columns)):
         if set(columns) <= set(control_columns):
             raise ValueError(
                 f"the controls use {columns[0]!r}, which is the {role}. Drop it from the controls."
             )
-    main_columns = outcome_columns + treatment_columns
-    main = complete_design(formula, frame, namespace, control_columns, intercept=False)
-    rest = complete_design(controls, frame, namespace, main_columns, intercept=False)
+    required = columns_in([*left, *treatment_terms[0], *control_codes], required=True)
+    main = complete_design(formula, frame, namespace, required, intercept=False)
+    rest = complete_design(controls, frame, namespace, required, intercept=False)
     _require_one_column(main.exog_names, ":".join(treatment_terms[0]))
     assert main.endog is not None
     return Variables(
@@ -120,18 +123,13 @@ def from_formula(
 
 def _as_terms(controls: Any) -> str:
     if isinstance(controls, str):
-        text = controls.strip().removeprefix("~")
-        controls = [name.strip() for name in text.split("+")] if text else []
-        if not all(name.isidentifier() for name in controls):
-            return text
+        return controls.strip().removeprefix("~") or "1"
     if not np.iterable(controls) or not all(isinstance(name, str) for name in controls):
         raise ValueError(
             f"controls must be text such as 'x1 + x2', or a list of names; got {type(controls)}."
         )
     terms = [name if name.isidentifier() else f"Q({name!r})" for name in controls]
-    # patsy recurses once for each +, so a sum of hundreds of terms needs parentheses.
-    sums = (" + ".join(terms[at : at + 100]) for at in range(0, len(terms), 100))
-    return " + ".join(["1", *(f"({each})" for each in sums)])
+    return " + ".join(["1", *terms])
 
 
 def _require_one_column(names: list[str], term: str) -> None:
