@@ -4,6 +4,7 @@
 # the equation sum(w * design * (score - curvature * design %*% step)) = 0, which lm solves.
 
 FULL_LEVERAGE <- 1 - 1e-8
+HEAVY_LEVERAGE <- 0.01 - 1e-9 # so that rounding does not decide for 100 equal clusters
 
 # `root` %*% t(`root`) is the pseudo-inverse of `gram`, and `null` spans its null space.
 inverse_root <- function(gram) {
@@ -46,7 +47,7 @@ linear_fit <- function(linear, rows, study, quick = FALSE) {
   changes <- left_out <- sum_by_unit(sandwich::estfun(model), rows$unit, study)
   leverage <- drop(sum_by_unit(rowSums(rooted^2), rows$unit, study))
   if (study$is_clustered) {
-    adjusted <- which(leverage >= if (quick) 0.01 else .Machine$double.xmin)
+    adjusted <- which(leverage >= if (quick) HEAVY_LEVERAGE else .Machine$double.xmin)
     one_by_one <- adjusted
   } else {
     adjusted <- if (quick) study$gold$unit else rows$unit

@@ -108,6 +108,12 @@ def test_constant_predictions(name):
     assert_passes(fit(name, "tuned", DATA.assign(y_hat=1.0, yes_hat=1.0, count_hat=1.0)))
 
 
+@pytest.mark.parametrize("size", [3, 5, 7, 9])
+def test_hundred_equal_clusters(size):
+    model = PPIOLS.from_formula("y ~ 1", DATA[: 100 * size], "y_hat")
+    assert_passes(model.fit(cov_kwds={"groups": np.arange(100 * size) // size}))
+
+
 def test_predicted_regressor_that_is_constant():
     assert_passes(fit("ols", "tuned", DATA.assign(u_hat=1.0), regressor="u"))
 
