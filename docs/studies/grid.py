@@ -112,6 +112,13 @@ def resampled(name, n, rng):
     return np.array([model.fit().conf_int(), model.fit("labeled").conf_int()])
 
 
+def unless_refused(name, n, rng):
+    try:
+        return resampled(name, n, rng)
+    except ValueError:
+        return None
+
+
 def real(study):
     if not REAL_DATA:
         print("Skipping the real data: SM_PPI_DATA does not name its folder.")
@@ -121,8 +128,10 @@ def real(study):
     for name, n in [*cells, ("tissue", 50), ("housing", 300)]:
         model_class, formula, predicted = REAL[name]
         whole = model_class.from_formula(formula, read(name.split(",")[0]), predicted).fit()
-        runs = study.repeat(f"{name} {n}", partial(resampled, name, n), 1000)
-        rows.append({"data": name, "labels": n} | scored(runs, whole.params.to_numpy()))
+        runs = study.repeat(f"{name} {n}", partial(unless_refused, name, n), 1000)
+        fitted = [run for run in runs if run is not None]
+        cell = {"data": name, "labels": n, "refused": len(runs) - len(fitted)}
+        rows.append(cell | scored(fitted, whole.params.to_numpy()))
     study.table("real", pd.DataFrame(rows))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sm_ppi.design.columns import as_floats, is_dask, is_missing, refuse_infinities
+from sm_ppi.design.columns import as_floats, is_dask, is_missing, kind_of, refuse_infinities
 from sm_ppi.design.factors import MAX_COLUMNS, too_many_columns
 from sm_ppi.design.matrix import LazyMatrix
 from sm_ppi.design.mistakes import Mistake, swaps
@@ -71,6 +71,12 @@ class Matrix:
         return values if order is None else values.iloc[:, order]
 
     def _read_columns(self, frame: pd.DataFrame) -> None:
+        for name, (_, column) in zip(self.names, frame.items(), strict=True):
+            if kind_of(column) == "category" and column.nunique() > 2:
+                raise ValueError(
+                    f"{name!r} is a factor, and an array's columns are numbers. Use from_formula, "
+                    "pd.get_dummies, or astype(float) if it is a number."
+                )
         columns = {n: as_floats(c, n) for n, (_, c) in zip(self.names, frame.items(), strict=True)}
         self.values = LazyMatrix([[(name, None)] for name in columns], columns, frame.shape)
         self.complete = np.ones(len(frame), dtype=bool)

@@ -209,6 +209,8 @@ def test_arrays_must_describe_the_same_rows():
         PPIOLS(y, exog[1:], guess)
     with pytest.raises(ValueError, match=r"index of .* differs"):
         PPIOLS(y, exog, guess[::-1])
+    with pytest.raises(ValueError, match="'year' is a factor"):
+        PPIOLS(y, DATA[["year"]].astype("category"), guess)
     with pytest.raises(ValueError, match="exog_unlabeled is missing"):
         PPIOLS(y, exog, guess, predicted_unlabeled=guess)
     with pytest.raises(ValueError, match="exog column x2' is infinite"):

@@ -12,8 +12,10 @@ LEAST_ROWS_TO_CALIBRATE = 50
 
 def check_variables(variables: Variables, default_learner: bool) -> None:
     n_controls = len(variables.control_names)
-    if n_controls == 0:
-        raise ValueError("there are no controls to adjust for. Name some, or use statsmodels' OLS.")
+    if not np.ptp(variables.controls, axis=0).any():
+        raise ValueError(
+            "there are no controls that vary to adjust for. Name some, or use statsmodels' OLS."
+        )
     if default_learner and n_controls > MOST_CONTROLS:
         raise ValueError(
             f"the default learner takes at most {MOST_CONTROLS} controls, but there are "

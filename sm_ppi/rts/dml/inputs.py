@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sm_ppi.design.columns import as_floats, as_frame, is_dask, no_complete_rows
+from sm_ppi.design.columns import as_column, as_floats, as_frame, is_dask, kind_of, no_complete_rows
 from sm_ppi.design.complete import complete_design
 from sm_ppi.design.factors import Factor
 from sm_ppi.design.formula import parse_terms, split_formula
@@ -32,10 +32,12 @@ def from_arrays(endog: Any, treatment: Any, controls: Any) -> Variables:
     indexes = [each.index for each in given if isinstance(each, pd.Series | pd.DataFrame)]
     names = _name_of(endog, "y"), _name_of(treatment, "d")
     table = _control_table(controls)
-    control_names = [str(name) for name in table.columns]
-    raw = [endog, treatment, *(column for _, column in table.items())]
+    treated = _columns_of(treatment, names[1])
+    _require_one_column([name for name, _ in treated], names[1])
+    adjusted = [each for name, column in table.items() for each in _columns_of(column, str(name))]
+    control_names = [name for name, _ in adjusted]
     all_names = [*names, *control_names]
-    columns = [as_floats(values, name) for values, name in zip(raw, all_names, strict=True)]
+    columns = [as_floats(endog, names[0]), *(values for _, values in treated + adjusted)]
 
     lengths = len(columns[0]), len(columns[1]), len(table)
     if len(set(lengths)) > 1:
@@ -54,6 +56,17 @@ def from_arrays(endog: Any, treatment: Any, controls: Any) -> Variables:
         raise no_complete_rows(pd.DataFrame(by_name), by_name)
     parts = matrix[kept, 0], matrix[kept, 1], matrix[kept, 2:]
     return Variables(*parts, *names, control_names, kept, is_pandas=bool(indexes))
+
+
+def _columns_of(values: Any, name: str) -> list[tuple[str, np.ndarray]]:
+    """A number as it is, and a factor as dummies, as a formula would have them."""
+    column = as_column(values, name)
+    if kind_of(column) not in ("category", "text"):
+        return [(name, as_floats(column, name))]
+    frame = column.to_frame(name)
+    layout = complete_design(f"Q({name!r})", frame, {}, intercept=False).layout
+    dummies = layout.build(frame).items()
+    return [(label.replace(f"Q({name!r})", name), each.to_numpy()) for label, each in dummies]
 
 
 def _name_of(values: Any, default: str) -> str:

@@ -1,13 +1,13 @@
 """Users' learners: checked once, then copied and seeded for every fit."""
 
 from collections.abc import Mapping
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from sm_ppi.rts.dml.spline_ridge import SplineRidge, SplineRidgeClassifier
+from sm_ppi.rts.seeding import Seeder
 
 ROLES = ("outcome", "treatment")
 
@@ -16,14 +16,13 @@ ROLES = ("outcome", "treatment")
 class Learner:
     """An unfitted estimator that predicts the conditional mean of one variable.
 
-    ``unseeded`` holds its parts that would draw fresh entropy. ``levels`` holds the variable's
-    two values if the estimator is a classifier.
+    ``levels`` holds the variable's two values if the estimator is a classifier.
     """
 
     role: str
-    estimator: Any
-    unseeded: list[Any]
+    seeder: Seeder
     levels: np.ndarray | None
+    bounds: tuple[float, float]
 
     def predict(
         self, train: np.ndarray, target: np.ndarray, test: np.ndarray, rng: np.random.Generator
@@ -31,13 +30,10 @@ class Learner:
         """Fit a fresh copy to ``train`` and ``target``, and predict at ``test``."""
         if target.min() == target.max():  # classifiers refuse this, and a rare outcome causes it
             return np.full(len(test), target[0])
-        # Copied together, the parts stay the parts of the copy.
-        estimator, unseeded = deepcopy((self.estimator, self.unseeded))
-        for part in unseeded:
-            part.random_state = int(rng.integers(2**31))
+        estimator = self.seeder.copy(rng)
         if self.levels is None:
             estimator.fit(train, target)
-            return self._checked(estimator.predict(test), len(test))
+            return self._checked(estimator.predict(test), len(test)).clip(*self.bounds)
         low, high = self.levels
         estimator.fit(train, (target == high).astype(int))
         chance = np.asarray(estimator.predict_proba(test))[:, 1]
@@ -47,8 +43,8 @@ class Learner:
         values = np.asarray(predictions, float).ravel()
         if len(values) != n_rows or not np.isfinite(values).all():
             raise ValueError(
-                f"the {self.role} learner {type(self.estimator).__name__} must predict one finite "
-                f"number a row, but gave {np.isfinite(values).sum()} for {n_rows} rows. "
+                f"the {self.role} learner {type(self.seeder.estimator).__name__} must predict one "
+                f"finite number a row, but gave {np.isfinite(values).sum()} for {n_rows} rows. "
                 "Check its settings, or pass another learner."
             )
         return values
@@ -72,7 +68,9 @@ def learners_by_role(learner: Any) -> dict[str, Any]:
 def prepare_learner(role: str, estimator: Any, target: np.ndarray, name: str) -> Learner:
     """Check that ``estimator`` can learn ``target``, whose column is ``name``."""
     levels = np.unique(target)
+    bounds = -np.inf, np.inf
     if estimator is None:
+        bounds = levels[0], levels[-1]  # a control miscoded as 999 must not be extrapolated
         estimator = SplineRidgeClassifier() if len(levels) == 2 else SplineRidge()
     else:
         estimator = _unfitted_copy(role, estimator)
@@ -83,7 +81,7 @@ def prepare_learner(role: str, estimator: Any, target: np.ndarray, name: str) ->
             f"{len(levels)} values. Give each its own: "
             "learner={'outcome': ..., 'treatment': ...}."
         )
-    return Learner(role, estimator, _unseeded_parts(estimator), levels if classifies else None)
+    return Learner(role, Seeder(estimator), levels if classifies else None, bounds)
 
 
 def _unfitted_copy(role: str, estimator: Any) -> Any:
@@ -106,9 +104,3 @@ def _unfitted_copy(role: str, estimator: Any) -> Any:
             "predict_proba. Wrap it in CalibratedClassifierCV, or pass a regressor."
         )
     return clone(estimator, safe=False)
-
-
-def _unseeded_parts(estimator: Any) -> list[Any]:
-    """The estimator and its nested steps and splitters, where ``random_state`` is None."""
-    nested = estimator.get_params(deep=True).values() if hasattr(estimator, "get_params") else ()
-    return [part for part in (estimator, *nested) if getattr(part, "random_state", 0) is None]

@@ -93,7 +93,7 @@ class DML(NamedModel):
             prepare_learner("treatment", given["treatment"], self.treatment, treatment_name),
         )
         self.score_name = score
-        self.learner_names = {each.role: type(each.estimator).__name__ for each in learners}
+        self.learner_names = {each.role: type(each.seeder.estimator).__name__ for each in learners}
         self._score: Score | None = (
             DoublyRobust(*learners, propensity_bounds(self.treatment))
             if score == "aipw"
@@ -171,6 +171,8 @@ def _checked_n_subsamples(calibration: str | None, n_subsamples: int | None) -> 
     if calibration not in ("rts", None):
         raise ValueError(f"calibration must be 'rts' or None; got {calibration!r}.")
     if calibration is None:
+        if n_subsamples is not None:
+            warnings.warn("n_subsamples has no use with calibration=None.", stacklevel=3)
         return 0
     if n_subsamples is None:
         return DEFAULT_N_SUBSAMPLES

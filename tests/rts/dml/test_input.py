@@ -4,9 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
+from sklearn.tree import ExtraTreeRegressor
 
 from docs.studies.dml import LeastSquares
 from sm_ppi import DML, datasets
@@ -182,3 +185,35 @@ def test_a_gain_score_may_be_adjusted_for_its_baseline():
     data = datasets.curved_confounding(100, rng=0)
     gain, level = fit(data, "I(y - x1) ~ d", **options), fit(data, **options)
     assert gain.params["d"] == pytest.approx(level.params["d"])
+
+
+def test_arrays_treat_factors_as_the_formula_does():
+    data = datasets.binary_treatment(400, effect=1, rng=0)
+    data = data.assign(site=pd.Categorical(data.index % 7), d=pd.Categorical(data["d"], [1, 0]))
+    models = (
+        DML(data["y"], data["d"], data[["site", "x1"]]),
+        DML.from_formula("y ~ d", data, "site + x1"),
+    )
+    first, second = (m.fit(n_repeats=1, calibration=None, rng=0).params.item() for m in models)
+    assert first == pytest.approx(second) and first < 0
+
+
+@pytest.mark.parametrize("score", ["partial", "aipw"])
+def test_a_miscoded_control_does_not_ruin_the_default_fit(score):
+    data = datasets.binary_treatment(400, effect=1, rng=0)
+    clean, miscoded = (
+        DML.from_formula("y ~ d", rows, "x1 + x2", score=score).fit(
+            n_repeats=2, calibration=None, rng=0
+        )
+        for rows in (data, data.assign(x1=data["x1"].mask(data.index == 0, 999)))
+    )
+    assert abs(miscoded.params.item() - clean.params.item()) < 3 * miscoded.bse.item() < 3
+
+
+def test_a_learner_in_a_search_grid_is_seeded():
+    search = GridSearchCV(
+        Pipeline([("last", LinearRegression())]), {"last": [ExtraTreeRegressor(max_depth=4)]}, cv=2
+    )
+    model = DML.from_formula("y ~ d", datasets.curved_confounding(200, rng=0), "x1 + x2", search)
+    fits = [model.fit(n_folds=2, n_repeats=1, calibration=None, rng=0) for _ in range(2)]
+    assert fits[0].params.item() == fits[1].params.item()

@@ -1,0 +1,32 @@
+"""Fresh copies of a user's estimator, in which nothing draws its own entropy."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+
+
+class Seeder:
+    """Finds each ``random_state`` that is None: in steps, in splitters and in a search's grid."""
+
+    def __init__(self, estimator: Any) -> None:
+        self.estimator = estimator
+        self.unseeded = [p for p in _parts(estimator) if getattr(p, "random_state", 0) is None]
+
+    def copy(self, rng: np.random.Generator) -> Any:
+        # Copied together, the parts stay the parts of the copy.
+        estimator, unseeded = deepcopy((self.estimator, self.unseeded))
+        for part in unseeded:
+            part.random_state = int(rng.integers(2**31))
+        return estimator
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    if isinstance(value, type):
+        return
+    yield value
+    inside = value.get_params(deep=False) if hasattr(value, "get_params") else value
+    if isinstance(inside, dict | list | tuple):
+        for each in inside.values() if isinstance(inside, dict) else inside:
+            yield from _parts(each)
