@@ -12,7 +12,7 @@ import numpy as np
 from sm_ppi.design.rows import Rows, Source, Sums
 from sm_ppi.ppi.linalg import FULL_LEVERAGE, psd_root, row_norms
 
-HEAVY_LEVERAGE = 0.01
+HEAVY_LEVERAGE = 0.01 - 1e-9  # so that rounding does not decide for 100 equal clusters
 
 # A block's design, its weighted scores, and its weighted curvatures (None for 1).
 Residuals = Callable[[Rows], tuple[np.ndarray, np.ndarray, np.ndarray | None]]

@@ -8,7 +8,13 @@ import numpy as np
 from sm_ppi.design.rows import Rows, Source, both
 from sm_ppi.design.sample import Sample
 from sm_ppi.ppi.equations.base import LeastSquares, Linearization
-from sm_ppi.ppi.estimate import Estimate, assembled, phantom_mistake
+from sm_ppi.ppi.estimate import (
+    Estimate,
+    assembled,
+    phantom_mistake,
+    rare_directions,
+    with_rare_floor,
+)
 from sm_ppi.ppi.linalg import inverse_root, span, times
 from sm_ppi.ppi.parts import Parts
 from sm_ppi.ppi.sides import Side, fit_side, normal_equations
@@ -97,7 +103,8 @@ def debiased(
         is_constant = not (np.ptp(sample.proxy.endog) or sample.about.column_is_predicted.any())
         usable *= not (is_constant or _fits_exactly(on_labeled, parts.proxy, labeled))
         difference = times(everyone.changes - labeled.changes, usable)
-        tuning = tune(gold.changes, difference, usable @ everyone.rest @ usable, parts.n_units)
+        rest = usable @ everyone.rest @ usable
+        tuning = tune(gold.changes, difference, rest, parts.n_units)
         tuning, blind = replace(tuning, matrix=tuning.matrix @ usable), gold.blind
         if cov_type == "HC0":
             gold, labeled, everyone = three_sides(jackknife=False)
@@ -113,6 +120,8 @@ def debiased(
     estimate = assembled(params, jacobian, tuning, gold, everyone, blind, phantom)
     if lam is not None:
         return estimate
+    if cov_type == "HC3" and tuning.matrix.any() and (split := rare_directions(fit, parts.gold)):
+        estimate = with_rare_floor(estimate, split, tuning.matrix, gold.changes, difference, rest)
     # The outer products of (a - M l) + M g, less those of a - M l, which only labels carry.
     matrix, every = tuning.matrix, everyone.changes.T
     cross = matrix @ (every @ gold.changes - every @ labeled.changes @ matrix.T)

@@ -9,9 +9,11 @@ from sm_ppi.design.mistakes import Mistake
 from sm_ppi.design.rows import Rows
 from sm_ppi.design.sample import Sample
 from sm_ppi.ppi.equations.base import Linearization
-from sm_ppi.ppi.linalg import inverse_root, psd_root, row_norms
+from sm_ppi.ppi.linalg import inverse_root, psd_root, row_norms, times
 from sm_ppi.ppi.sides import Side
 from sm_ppi.ppi.tuning import Tuning
+
+RARE_LEVERAGE = 1 / 15
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,44 @@ def assembled(
         extra,
         tuning.shrinkage,
     )
+
+
+def rare_directions(fit: Linearization, gold: Rows) -> tuple[np.ndarray, np.ndarray] | None:
+    """The directions that rest on a few rows and the others, if there are both."""
+    design, curvature = times(gold.exog, fit.to_design), fit.score(gold)[1]
+    mass = gold.masses if curvature is None else gold.weighted(curvature)
+    count, width = design.shape
+    is_rare = mass * row_norms(design) > max(RARE_LEVERAGE, 3 * width / count) + 1e-9
+    if not is_rare.any():
+        return None
+    shares, directions = np.linalg.eigh(design[is_rare].T * mass[is_rare] @ design[is_rare])
+    rare, common = directions[:, shares > 0.75], directions[:, shares <= 0.75]
+    return (rare, common) if rare.size and common.size else None
+
+
+def with_rare_floor(
+    estimate: Estimate,
+    directions: tuple[np.ndarray, np.ndarray],
+    matrix: np.ndarray,
+    gold: np.ndarray,
+    difference: np.ndarray,
+    rest: np.ndarray,
+) -> Estimate:
+    """Lift the variance in the rare directions to what the others' residuals would give there.
+
+    A handful of residuals can all be small by luck, as when a rare level's outcomes are all 1.
+    """
+    rare, common = directions
+
+    def pooled(cov: np.ndarray) -> float:
+        return np.trace(common.T @ cov @ common) / common.shape[1]
+
+    typical = pooled(gold.T @ gold) * np.eye(len(matrix))
+    typical += pooled(gold.T @ difference) * (matrix + matrix.T)
+    typical += pooled(difference.T @ difference + rest) * matrix @ matrix.T
+    lacking = rare @ psd_root(rare.T @ (typical - estimate.cov) @ rare)
+    lift = lacking @ lacking.T
+    return replace(estimate, cov=estimate.cov + lift, phantom=estimate.phantom + lift)
 
 
 def phantom_mistake(

@@ -207,6 +207,17 @@ def test_a_coefficient_on_one_labeled_row_has_an_infinite_interval():
     assert contrast.sd.item() == pytest.approx(results.bse["g[T.b]"])
 
 
+@pytest.mark.parametrize("is_binary", [True, False])
+def test_a_level_with_four_labels_keeps_its_coverage(is_binary):
+    rng, covered = np.random.default_rng(0), []
+    exog = np.c_[np.ones(1000), np.arange(1000) % 25 == 0]
+    for _ in range(400):
+        y = 1.0 * (rng.random(1000) < 0.6) if is_binary else rng.normal(size=1000)
+        guess, y[100:] = y + y.std() * rng.normal(size=1000), np.nan
+        covered.append(PPIOLS(y, exog, guess).fit().pvalues[1] > 0.05)
+    assert 0.93 <= np.mean(covered) <= 0.99
+
+
 def test_one_pass_over_many_rows_agrees_with_two(monkeypatch):
     exog, y, guess = grid.draw("biased", debias.ONE_PASS_ROWS + 300, 3, np.random.default_rng(0))
     y[300:] = np.nan
