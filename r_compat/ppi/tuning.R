@@ -9,13 +9,32 @@ tuned_fit <- function(equation, study, cov_type) {
   }
   usable <- tested_directions(fits, study)
   is_tuned_on <- study$is_clustered | seq_len(study$n_units) %in% study$gold$unit
-  best <- best_blend(
-    fits$gold$left_out, (fits$all$left_out - fits$labeled$left_out) %*% usable, is_tuned_on,
-    study$n_clusters
-  )
+  a <- fits$gold$left_out
+  d <- (fits$all$left_out - fits$labeled$left_out) %*% usable
+  best <- best_blend(a, d, is_tuned_on, study$n_clusters)
   M <- best$M %*% usable
   changes <- if (cov_type == "HC0") changes_at(M, fits, cov_type) else best$changes
-  corrected(equation, study, fits, M, changes, fits$gold$blind, cov_type)
+  result <- corrected(equation, study, fits, M, changes, fits$gold$blind, cov_type)
+  if (cov_type == "HC3" && any(M != 0)) {
+    result$vcov <- with_rare_floor(result$vcov, fits$fit$linear(study$gold), study$gold$w, M, a, d)
+  }
+  result
+}
+
+# Where a few rows decide, the variance is at least what the other directions' residuals give.
+with_rare_floor <- function(vcov, terms, w, M, a, d) {
+  X <- terms$design * sqrt(w * terms$curvature)
+  is_rare <- rowSums(X^2) > max(1 / 15, 3 * ncol(X) / nrow(X)) + 1e-9
+  shares <- eigen(crossprod(X[is_rare, , drop = FALSE]), symmetric = TRUE)
+  on_rare <- tcrossprod(shares$vectors[, shares$values > 0.75, drop = FALSE])
+  common <- shares$vectors[, shares$values <= 0.75, drop = FALSE]
+  if (ncol(common) %in% c(0, ncol(X))) {
+    return(vcov)
+  }
+  pooled <- function(u, v) sum((u %*% common) * (v %*% common)) / ncol(common)
+  typical <- pooled(a, a) * diag(ncol(X)) + pooled(a, d) * (M + t(M)) + pooled(d, d) * tcrossprod(M)
+  lacking <- eigen(on_rare %*% (typical - vcov) %*% on_rare, symmetric = TRUE)
+  vcov + lacking$vectors %*% (pmax(lacking$values, 0) * t(lacking$vectors))
 }
 
 # `a` and `d` are the units' changes in beta and in gamma_all - gamma_labeled. A unit that M was

@@ -114,6 +114,15 @@ def test_hundred_equal_clusters(size):
     assert_passes(model.fit(cov_kwds={"groups": np.arange(100 * size) // size}))
 
 
+def test_a_level_whose_few_labels_agree():
+    few = DATA.index[DATA["y"].notna()][:4]
+    data = DATA.assign(rare=DATA.index.isin(few) | (DATA["y"].isna() & (DATA.index % 40 == 0)))
+    data.loc[few, "y"] = data.loc[few[0], "y"]
+    results = PPIOLS.from_formula("y ~ rare", data, "y_hat").fit()
+    assert results.bse.iloc[1] > 0.3 * data["y"].std() / 2
+    assert_passes(results)
+
+
 def test_predicted_regressor_that_is_constant():
     assert_passes(fit("ols", "tuned", DATA.assign(u_hat=1.0), regressor="u"))
 
