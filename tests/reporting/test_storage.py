@@ -1,15 +1,18 @@
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 
-from sm_ppi import PPIOLS
+from sm_ppi import PPIOLS, datasets
 from sm_ppi.reporting import storage
 from tests.ppi.samples import hidden
 
+SAVED = Path(__file__).parents[1] / "reference" / "saved"
 DATA = hidden().assign(secret="patient 4711")
 
 
@@ -58,3 +61,17 @@ def test_remove_data_leaves_no_rows_in_the_file_and_all_in_memory(tmp_path):
 def test_a_later_format_is_refused():
     with pytest.raises(ValueError, match="Upgrade sm_ppi"):
         storage.restore(storage.FORMAT_VERSION + 1, pickle.dumps(None))
+
+
+@pytest.mark.parametrize("path", sorted(SAVED.glob("*/*.pickle")), ids=lambda path: path.stem)
+def test_files_of_every_released_format_open_whole(path):
+    """Each was written by ``save``, beside the table that ``tidy`` gave then."""
+    results, table = sm.load(path), pd.read_csv(path.with_suffix(".csv"))
+    pd.testing.assert_frame_equal(results.tidy(), table, check_dtype=False, rtol=1e-9)
+    assert results.summary().as_latex() and len(results.glance()) == 1
+    if hasattr(results, "compare"):
+        refitted = results.compare().params[results.method]
+        np.testing.assert_allclose(refitted, table["estimate"], atol=table["std.error"].min() / 2)
+    if path.stem in ("ols", "glm", "iv", "quantile", "wang"):
+        new = datasets.job_postings(5, 5).assign(experience=7)
+        assert np.isfinite(results.predict(new)).all()
