@@ -187,7 +187,8 @@ def sample_from_arrays(
         n_filled += int(np.count_nonzero(np.isnan(values) & kept[at]))
         per_row = (v if v is None else v[at] for v in (weights, offset))
         tables.append(Rows(values, _side_by_side(ms), *per_row))
-    proxy = tables[0][labeled]
+    is_leading = labeled[-1] == len(labeled) - 1  # then a slice serves, and copies nothing
+    proxy = tables[0][slice(len(labeled)) if is_leading else labeled]
     gold = replace(proxy, endog=gold_values[labeled])
     kept[labeled] = False
     stored, table = slice(None), tables[0]

@@ -40,7 +40,12 @@ class Rows:
         return np.ones(len(self)) if self.weights is None else self.weights
 
     def total(self, add_up: "Callable[[Iterable[Rows]], Sums]") -> Sums:
-        return add_up([self])
+        return add_up(self[at] for at in block_slices(self.exog.shape))
+
+
+def block_slices(shape: tuple[int, ...]) -> list[slice]:
+    size = max(_BLOCK_CELLS // max(shape[1], 4), 1024)
+    return [slice(start, start + size) for start in range(0, max(shape[0], 1), size)]
 
 
 class Source(Protocol):
@@ -78,12 +83,9 @@ class Stored:
 
     def blocks(self) -> Iterator[Rows]:
         """At least one block, so that a source without rows still gives sums of the right shape."""
-        size = max(_BLOCK_CELLS // max(self.rows.exog.shape[1], 4), 1024)
-        for start in range(0, max(len(self.rows), 1), size):
-            at: slice | np.ndarray = slice(start, start + size)
-            if self.keep is not None and not self.keep[at].all():
-                at = start + np.flatnonzero(self.keep[at])
-            yield self.take(at)
+        for at in block_slices(self.rows.exog.shape):
+            is_whole = self.keep is None or self.keep[at].all()
+            yield self.take(at if is_whole else at.start + np.flatnonzero(self.keep[at]))  # type: ignore[index]
 
     def take(self, at: slice | np.ndarray) -> Rows:
         return self.rows[at] if self.fill is None else self.fill(self.rows[at])

@@ -1,6 +1,6 @@
 """The estimators: ``theta = beta + M (gamma_all - gamma_labeled)``, and the two baselines."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,10 @@ from sm_ppi.ppi.estimate import (
     rare_directions,
     with_rare_floor,
 )
-from sm_ppi.ppi.linalg import inverse_root, span, times
+from sm_ppi.ppi.linalg import inverse_root, row_norms, span, times
 from sm_ppi.ppi.parts import Parts
 from sm_ppi.ppi.sides import Side, fit_side, normal_equations
-from sm_ppi.ppi.tuning import fixed, tune
+from sm_ppi.ppi.tuning import Tuning, fixed, tune
 
 # From here up, the unlabeled rows' changes are taken at gamma_labeled, which saves a pass and
 # moves the covariance by about (coefficients / unlabeled rows).
@@ -72,66 +72,98 @@ def _alone(
     )
 
 
-def debiased(
-    equation: LeastSquares, parts: Parts, sample: Sample, lam: float | None, cov_type: str
-) -> Estimate:
-    """The tuned estimator if ``lam`` is None, and otherwise the paper's, with ``M = lam I``."""
+@dataclass(frozen=True)
+class Fits:
+    """The gold fit, and the two predicted ones as their difference."""
+
+    fit: Linearization
+    gold: Side
+    gap: np.ndarray  # gamma_all - gamma_labeled
+    difference: Side  # its changes
+    is_exact: bool  # whether the labeled predictions leave only rounding error as residuals
+    every_products: np.ndarray  # of gamma_all's changes with its own, beta's and gamma_labeled's
+
+
+def three_fits(equation: LeastSquares, parts: Parts, is_tuned: bool, jackknife: bool) -> Fits:
     fit = gold_fit(equation, parts)
     linearize = equation.predicted_side(fit, parts.gold, parts.proxy, parts.everyone, parts.about)
-    held = parts.held if lam is None else parts.reference
+    held = parts.held if is_tuned else parts.reference
     on_labeled, on_all = linearize(parts.proxy), linearize(both(held, parts.unlabeled))
-    is_large = lam is None and parts.about.n_unlabeled >= ONE_PASS_ROWS and not parts.n_groups
-
-    def three_sides(jackknife: bool) -> tuple[Side, Side, Side]:
-        options: dict[str, Any] = {"n_groups": parts.n_groups, "jackknife": jackknife}
-        labeled = fit_side(on_labeled, parts.proxy, None, **options)
-        near = labeled.step * (on_all is on_labeled) if is_large else None
-        everyone = fit_side(
-            on_all, held, parts.unlabeled, exact=lam is not None, near=near, **options
-        )
-        return fit_side(fit, parts.gold, None, **options), labeled, everyone
-
-    gold, labeled, everyone = three_sides(jackknife=lam is None or cov_type != "HC0")
+    options: dict[str, Any] = {"n_groups": parts.n_groups, "jackknife": jackknife}
+    gold = fit_side(fit, parts.gold, None, **options)
+    labeled = fit_side(on_labeled, parts.proxy, None, **options)
+    is_large = is_tuned and parts.about.n_unlabeled >= ONE_PASS_ROWS and not parts.n_groups
+    near = labeled.step * (on_all is on_labeled) if is_large else None
+    everyone = fit_side(on_all, held, parts.unlabeled, exact=not is_tuned, near=near, **options)
     gap = everyone.step - labeled.step
     if on_all is not on_labeled:
         gap = gap + np.linalg.solve(fit.basis, on_all.params - on_labeled.params)
-    width = len(gap)
-    if lam is None:
-        # The correction says nothing in a direction that the labeled predictions do not test.
-        untested = span(labeled.undetermined, labeled.blind, everyone.blind)
-        usable = np.eye(width) - untested @ untested.T
-        is_constant = not (np.ptp(sample.proxy.endog) or sample.about.column_is_predicted.any())
-        usable *= not (is_constant or _fits_exactly(on_labeled, parts.proxy, labeled))
-        difference = times(everyone.changes - labeled.changes, usable)
-        rest = usable @ everyone.rest @ usable
-        tuning = tune(gold.changes, difference, rest, parts.n_units)
-        tuning, blind = replace(tuning, matrix=tuning.matrix @ usable), gold.blind
-        if cov_type == "HC0":
-            gold, labeled, everyone = three_sides(jackknife=False)
-            plain = fixed(tuning.matrix, gold.changes, everyone.changes - labeled.changes)
-            tuning = replace(plain, shrinkage=tuning.shrinkage)
+    products = np.empty(0)
+    if is_tuned:
+        every = everyone.changes.T
+        products = np.array([everyone.cov, every @ gold.changes, every @ labeled.changes])
     else:
         _require_determined(labeled, on_labeled, parts)
         _require_determined(everyone, on_all, parts)
-        tuning = fixed(lam * np.eye(width), gold.changes, everyone.changes - labeled.changes)
-        blind = np.hstack([gold.blind, labeled.blind, everyone.blind]) if lam else gold.blind
-    params, jacobian = equation.conclude(fit, parts.gold, gold.step, tuning.matrix @ gap)
+    squares = parts.proxy.masses @ on_labeled.score(parts.proxy)[0] ** 2
+    is_exact = bool(row_norms(labeled.changes).sum() <= 1e-25 * squares)
+    difference = replace(
+        everyone,
+        changes=np.subtract(everyone.changes, labeled.changes, out=labeled.changes),
+        blind=np.hstack([labeled.undetermined, labeled.blind, everyone.blind]),
+    )
+    return Fits(fit, gold, gap, difference, is_exact, products)
+
+
+def at_fixed_weight(
+    equation: LeastSquares, parts: Parts, sample: Sample, lam: float, cov_type: str
+) -> Estimate:
+    """The paper's estimator, with ``M = lam I``."""
+    fits = three_fits(equation, parts, is_tuned=False, jackknife=cov_type != "HC0")
+    tuning = fixed(lam * np.eye(len(fits.gap)), fits.gold.changes, fits.difference.changes)
+    blind = np.hstack([fits.gold.blind, fits.difference.blind]) if lam else fits.gold.blind
+    return _corrected(equation, parts, sample, fits, tuning, blind, cov_type)
+
+
+def tuned(equation: LeastSquares, parts: Parts, sample: Sample, cov_type: str) -> Estimate:
+    fits = three_fits(equation, parts, is_tuned=True, jackknife=True)
+    gold, difference, rest = fits.gold.changes, fits.difference.changes, fits.difference.rest
+    # The correction says nothing in a direction that the labeled predictions do not test.
+    untested = span(fits.difference.blind)
+    is_constant = not (np.ptp(sample.proxy.endog) or sample.about.column_is_predicted.any())
+    usable = np.eye(len(rest)) - untested @ untested.T
+    usable *= not (is_constant or fits.is_exact)
+    if untested.size or not usable.any():
+        difference, rest = times(difference, usable), usable @ rest @ usable
+    tuning = tune(gold, difference, rest, parts.n_units)
+    matrix = tuning.matrix @ usable
+    if cov_type == "HC0":
+        fits = three_fits(equation, parts, is_tuned=True, jackknife=False)
+        plain = fixed(matrix, fits.gold.changes, fits.difference.changes)
+        tuning = replace(tuning, changes=plain.changes)
+    tuning = replace(tuning, matrix=matrix)
+    estimate = _corrected(equation, parts, sample, fits, tuning, fits.gold.blind, cov_type)
+    if cov_type == "HC3" and matrix.any() and (split := rare_directions(fits.fit, parts.gold)):
+        estimate = with_rare_floor(estimate, split, matrix, gold, difference, rest)
+    # With g and l the gammas' changes: the squares of (a - M l) + M g, less those of a - M l.
+    own, with_gold, with_labeled = fits.every_products
+    cross = matrix @ (with_gold - with_labeled @ matrix.T)
+    return replace(estimate, floor=matrix @ own @ matrix.T + cross + cross.T)
+
+
+def _corrected(
+    equation: LeastSquares,
+    parts: Parts,
+    sample: Sample,
+    fits: Fits,
+    tuning: Tuning,
+    blind: np.ndarray,
+    cov_type: str,
+) -> Estimate:
+    fit, gold = fits.fit, fits.gold
+    params, jacobian = equation.conclude(fit, parts.gold, gold.step, tuning.matrix @ fits.gap)
     phantom = None if cov_type == "HC0" else phantom_mistake(fit, gold.step, parts.gold, sample)
-    estimate = assembled(params, jacobian, tuning, gold, everyone, blind, phantom)
-    if lam is not None:
-        return estimate
-    if cov_type == "HC3" and tuning.matrix.any() and (split := rare_directions(fit, parts.gold)):
-        estimate = with_rare_floor(estimate, split, tuning.matrix, gold.changes, difference, rest)
-    # The outer products of (a - M l) + M g, less those of a - M l, which only labels carry.
-    matrix, every = tuning.matrix, everyone.changes.T
-    cross = matrix @ (every @ gold.changes - every @ labeled.changes @ matrix.T)
-    return replace(estimate, floor=matrix @ everyone.cov @ matrix.T + cross + cross.T)
-
-
-def _fits_exactly(fit: Linearization, proxy: Rows, side: Side) -> bool:
-    """Constant predictions leave residuals that are rounding error, which must not be tuned on."""
-    squares = proxy.masses @ fit.score(proxy)[0] ** 2
-    return bool(np.trace(side.cov) <= 1e-25 * squares)
+    return assembled(params, jacobian, tuning, gold, fits.difference, blind, phantom)
 
 
 def _require_determined(side: Side, fit: Linearization, parts: Parts) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from sm_ppi.design.mistakes import Mistake
-from sm_ppi.design.rows import Rows
+from sm_ppi.design.rows import Rows, Sums, sum_blocks
 from sm_ppi.design.sample import Sample
 from sm_ppi.ppi.equations.base import Linearization
 from sm_ppi.ppi.linalg import inverse_root, psd_root, row_norms, times
@@ -71,13 +71,18 @@ def assembled(
 
 def rare_directions(fit: Linearization, gold: Rows) -> tuple[np.ndarray, np.ndarray] | None:
     """The directions that rest on a few rows and the others, if there are both."""
-    design, curvature = times(gold.exog, fit.to_design), fit.score(gold)[1]
-    mass = gold.masses if curvature is None else gold.weighted(curvature)
-    count, width = design.shape
-    is_rare = mass * row_norms(design) > max(RARE_LEVERAGE, 3 * width / count) + 1e-9
-    if not is_rare.any():
+    count, width = len(gold), len(fit.params)
+
+    def of_block(block: Rows) -> Sums:
+        design, curvature = times(block.exog, fit.to_design), fit.score(block)[1]
+        mass = block.masses if curvature is None else block.weighted(curvature)
+        is_rare = mass * row_norms(design) > max(RARE_LEVERAGE, 3 * width / count) + 1e-9
+        return (design[is_rare].T * mass[is_rare] @ design[is_rare],)
+
+    (held,) = sum_blocks(gold, of_block)
+    if np.trace(held) <= 0.75:
         return None
-    shares, directions = np.linalg.eigh(design[is_rare].T * mass[is_rare] @ design[is_rare])
+    shares, directions = np.linalg.eigh(held)
     rare, common = directions[:, shares > 0.75], directions[:, shares <= 0.75]
     return (rare, common) if rare.size and common.size else None
 

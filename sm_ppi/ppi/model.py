@@ -8,7 +8,7 @@ from sm_ppi.design.model import SampleModel
 from sm_ppi.design.randomness import require_even_missingness, require_random_labels
 from sm_ppi.design.sample import Sample, whitening
 from sm_ppi.ppi.absorb import absorbed_parts
-from sm_ppi.ppi.debias import debiased, labeled_only, naive
+from sm_ppi.ppi.debias import at_fixed_weight, labeled_only, naive, tuned
 from sm_ppi.ppi.equations.base import LeastSquares
 from sm_ppi.ppi.estimate import Estimate
 from sm_ppi.ppi.labeling import estimated_probabilities
@@ -108,4 +108,6 @@ class PPIModel(SampleModel):
             return naive(equation, parts, settings.cov_type)
         if settings.method == "labeled" or not sample.about.n_unlabeled:
             return labeled_only(equation, parts, settings.cov_type)
-        return debiased(equation, parts, sample, settings.lam, settings.cov_type)
+        if settings.lam is None:
+            return tuned(equation, parts, sample, settings.cov_type)
+        return at_fixed_weight(equation, parts, sample, settings.lam, settings.cov_type)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sm_ppi.design.rows import Rows, Source, Sums, both, merge, sum_blocks
+from sm_ppi.design.rows import Rows, Source, Sums, block_slices, both, merge, sum_blocks
 from sm_ppi.ppi.clusters import cluster_changes, sum_by_cluster
 from sm_ppi.ppi.equations.base import Linearization
 from sm_ppi.ppi.linalg import FULL_LEVERAGE, inverse_root, row_norms, times
@@ -123,8 +123,10 @@ def fit_side(
         meat, alone = sum_blocks(streamed, outer_products)
         rest = root @ meat @ root.T
     if held is not None:
-        changes, blind = row_changes(held, True)
-        held_changes, alone = times(changes, root.T), [*alone, *blind]
+        held_changes = np.empty((width, len(held))).T
+        for at in block_slices(held.exog.shape):
+            changes, blind = row_changes(held[at], True)
+            held_changes[at], alone = times(changes, root.T), [*alone, *blind]
     return Side(
         root @ step,
         held_changes,

@@ -1,9 +1,11 @@
 """Choosing ``M`` in ``theta = beta + M (gamma_all - gamma_labeled)``, and paying for the choice."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
+from sm_ppi.design.rows import block_slices
 from sm_ppi.ppi.linalg import FULL_LEVERAGE, inverse_root, row_norms, times
 
 SHRINKAGES = np.linspace(0, 1, 5)
@@ -31,33 +33,31 @@ def tune(gold: np.ndarray, difference: np.ndarray, rest: np.ndarray, n_units: in
     if not (total := np.trace(spread)):
         return Tuning(np.zeros((width, width)), gold)
     root, _ = inverse_root(spread)
-    whitened = times(difference, root)
-    slopes = whitened.T @ gold
-    spare = np.maximum(1 - row_norms(whitened), FULL_LEVERAGE)
-    by_matrix = times(whitened, -slopes)
-    by_matrix += gold
-    by_matrix /= spare[:, None]
+    products = difference.T @ gold
+    best_matrix, best_number = -(root @ (root.T @ products)).T, -np.trace(products) / total
 
-    products = np.einsum("ij,ij->i", gold, difference)
-    others = np.maximum(total - row_norms(difference), FULL_LEVERAGE * total)
-    by_number = ((products - products.sum()) / others)[:, None] * difference
-    by_number += gold
+    @lru_cache(maxsize=1)
+    def refitted(start: int, stop: int) -> np.ndarray:
+        """Each unit's change with the matrix, then with the number, tuned without it."""
+        a, d = gold[start:stop], difference[start:stop]
+        spare = np.maximum(1 - row_norms(times(d, root)), FULL_LEVERAGE)
+        others = np.maximum(total - row_norms(d), FULL_LEVERAGE * total)
+        number = (best_number * total + np.einsum("ij,ij->i", a, d)) / others
+        return np.vstack([(a.T + best_matrix @ d.T) / spare, a.T + number * d.T])
+
+    blocks = block_slices(gold.shape)
+    moments = sum((both := refitted(at.start, at.stop)) @ both.T for at in blocks)
 
     # With about as many units as coefficients, every covariance is singular or nearly so.
     shares = SHRINKAGES[: None if n_units > width + 1 else 1, None, None]
-    matrices = -shares * (root @ slopes).T - (1 - shares) * products.sum() / total * np.eye(width)
-    cross = by_matrix.T @ by_number
-    covs = (
-        shares**2 * (by_matrix.T @ by_matrix)
-        + shares * (1 - shares) * (cross + cross.T)
-        + (1 - shares) ** 2 * (by_number.T @ by_number)
-        + matrices @ rest @ matrices.mT
-    )
-    floor = 1e-10 * row_norms(gold).sum() * np.eye(width)
+    identity = np.eye(width)
+    matrices = shares * best_matrix + (1 - shares) * best_number * identity
+    blends = np.concatenate([shares * identity, (1 - shares) * identity], axis=2)
+    covs = blends @ moments @ blends.mT + matrices @ rest @ matrices.mT
+    floor = 1e-10 * row_norms(gold).sum() * identity
     sizes = np.linalg.slogdet(covs + floor).logabsdet
     best = int(np.argmax(sizes <= sizes.min() + 1e-7))  # a tie goes to the simpler blend
-    share = float(shares[best, 0, 0])
-    by_matrix *= share
-    by_number *= 1 - share
-    by_matrix += by_number
-    return Tuning(matrices[best], by_matrix, share)
+    changes = np.empty_like(gold)
+    for at in blocks:
+        changes[at] = (blends[best] @ refitted(at.start, at.stop)).T
+    return Tuning(matrices[best], changes, float(shares[best, 0, 0]))
