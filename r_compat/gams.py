@@ -2,6 +2,7 @@
 
 import pickle
 from dataclasses import asdict, dataclass, field
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,10 @@ class MgcvGam:
     bs: str = "tp"
     method: str = "GCV.Cp"
 
+    def __post_init__(self) -> None:
+        if not (self.k == -1 or self.k in range(3, 2001)):
+            raise ValueError(f"k must be a whole number from 3 to 2,000, or -1; got {self.k!r}.")
+
     def fit(self, predicted: Any, gold: Any) -> FittedGam:
         return FittedGam.of("mgcv", predicted, gold, asdict(self))
 
@@ -72,6 +77,10 @@ class GamGam:
     """
 
     df: float = 4
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.df, Real) and self.df >= 1):
+            raise ValueError(f"df must be a number, 1 or more; got {self.df!r}.")
 
     def fit(self, predicted: Any, gold: Any) -> FittedGam:
         return FittedGam.of("gam", predicted, gold, asdict(self))

@@ -28,12 +28,15 @@ print.sm_ppi <- function(x, ...) {
 
 summary.sm_ppi <- function(object, ...) object
 
-tidy.sm_ppi <- function(x, conf.int = FALSE, conf.level = 0.95, ...) {
+tidy.sm_ppi <- function(x, conf.int = FALSE, conf.level = 0.95, exponentiate = FALSE, ...) {
+  shown <- if (exponentiate) exp else identity
+  table <- x$tidy
+  table$estimate <- shown(table$estimate)
   if (!conf.int) {
-    return(x$tidy)
+    return(table)
   }
-  limits <- unname(confint.sm_ppi(x, level = conf.level))
-  cbind(x$tidy, conf.low = limits[, 1], conf.high = limits[, 2])
+  limits <- shown(unname(confint.sm_ppi(x, level = conf.level)))
+  cbind(table, conf.low = limits[, 1], conf.high = limits[, 2])
 }
 
 glance.sm_ppi <- function(x, ...) x$glance

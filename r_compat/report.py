@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sm_ppi.reporting.tables import Summary
+from sm_ppi.reporting.tables import Summary, with_plain_text
 
 EXACT = 1e-8
 ROWS_SHOWN = 8
@@ -51,7 +51,7 @@ class CrossCheck:
 
     @classmethod
     def of(cls, rows: Sequence[pd.DataFrame], notes: Sequence[str] = ()) -> "CrossCheck":
-        return cls(pd.concat(rows, ignore_index=True), tuple(notes))
+        return cls(with_plain_text(pd.concat(rows, ignore_index=True)), tuple(notes))
 
     def __add__(self, other: "CrossCheck") -> "CrossCheck":
         return CrossCheck.of([self.table, other.table], self.notes + other.notes)

@@ -44,8 +44,12 @@ run_multisplit <- function(folder, test) {
   replay$values <- c(t(if (has_ties) ranks_of(test$subsampled) else test$subsampled), test$observed)
   replay$count <- 0
   next_statistic <- function(data) replay$values[replay$count <- replay$count + 1]
+  was_attached <- "package:future" %in% search()
   plan <- future::plan("sequential")
-  on.exit(future::plan(plan))
+  on.exit({
+    future::plan(plan)
+    if (!was_attached && "package:future" %in% search()) detach("package:future")
+  })
 
   # Its two-sided test is about zero.
   center <- null_law(test)$center

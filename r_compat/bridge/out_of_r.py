@@ -32,7 +32,9 @@ def out_of_r(value: Any) -> Any:
     numbers = _flat(value)
     if "factor" in classes:
         codes = np.maximum(numbers, 0) - 1
-        return pd.Categorical.from_codes(codes, list(attributes["levels"]), "ordered" in classes)
+        levels = out_of_r(attributes["levels"])  # addNA() makes NA a level
+        known = list(levels.dropna())
+        return pd.Categorical(levels.take(codes, allow_fill=True), known, "ordered" in classes)
     if kind != "REALSXP" and not classes and "dim" not in attributes:
         integers = pd.arrays.IntegerArray(numbers.astype(np.int64), numbers == NA_INTEGER)
         return integers.astype("boolean") if kind == "LGLSXP" else integers
@@ -53,6 +55,9 @@ def _flat(vector: Any) -> np.ndarray:
 
 
 def _data_frame(columns: list[Any], attributes: dict[str, Any]) -> pd.DataFrame:
+    for name, column in zip(attributes["names"], columns, strict=True):
+        if getattr(column, "ndim", 1) > 1:
+            raise ValueError(f"the column {name!r} is a matrix or a table. Split it into columns.")
     row_names = attributes["row.names"]
     index = list(row_names) if row_names.typeof.name == "STRSXP" else None
     return pd.DataFrame(dict(enumerate(columns)), index).set_axis(list(attributes["names"]), axis=1)

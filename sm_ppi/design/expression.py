@@ -24,6 +24,8 @@ _FROM_R = {
     "offset": "PPIGLM takes offset= and exposure=.",
     "relevel": "Write C(g, Treatment('level')).",
     "ifelse": "Write np.where(condition, a, b).",
+    "mean": "Write x.mean(), or center(x).",
+    "sd": "Write x.std(), or standardize(x).",
     "TRUE": "Write True.",
     "FALSE": "Write False.",
 }
@@ -43,7 +45,9 @@ class Expression:
         self.state: dict[str, Any] = {}
         self.outside: dict[str, Any] = {}
         available = list(available)
-        tree = _syntax_tree("Q(" + repr(code) + ")" if code in available else code)
+        tree = _syntax_tree(
+            f"Q({plain!r})" if (plain := code.replace(" .", ".")) in available else code
+        )
         self.is_column = isinstance(tree, ast.Name) or _quoted_name(tree) is not None
         self.is_cast = isinstance(tree, ast.Call) and ast.unparse(tree.func) in ("C", "factor")
         methods = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
@@ -131,8 +135,9 @@ def _syntax_tree(code: str) -> ast.expr:
         tree = ast.parse(code, mode="eval").body
     except SyntaxError:
         raise ValueError(
-            f"the term {code!r} is neither a column nor Python code. List the terms one by one, "
-            "and quote an unusual column name as Q('my name')."
+            f"the term {code!r} is neither a column nor Python code. Quote an unusual column name "
+            "as Q('my name'). For R's !a, a %% b, a %in% b and '.', write ~a, a % b, a.isin(b) "
+            "and each term."
         ) from None
     if isinstance(tree, ast.BinOp) and isinstance(tree.op, ast.BitOr):
         raise ValueError(
@@ -153,6 +158,11 @@ def _quoted_name(node: ast.AST) -> str | None:
     if isinstance(node, ast.Call) and ast.unparse(node.func) == "Q" and len(node.args) == 1:
         return getattr(node.args[0], "value", None)
     return None
+
+
+def _counted(node: ast.expr) -> ast.expr:
+    """NumPy would add comparisons as a logical or, and negate them as a logical not."""
+    return ast.Call(ast.Name("_as_count"), [node], []) if "_data[" in ast.unparse(node) else node
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -194,6 +204,18 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         dotted = ast.unparse(node)
         return self._column(dotted) if dotted in self.available else self.generic_visit(node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.Add | ast.Sub):
+            node.left, node.right = _counted(node.left), _counted(node.right)
+        return node
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.USub):
+            node.operand = _counted(node.operand)
+        return node
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         if (quoted := _quoted_name(node)) is not None:

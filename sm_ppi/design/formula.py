@@ -27,12 +27,16 @@ def caller_namespace() -> Mapping[str, Any]:
 
 def _in_python_spelling(formula: str) -> str:
     if not isinstance(formula, str):
-        raise ValueError(f'the formula must be text, such as "y ~ x"; got {type(formula)}.')
+        raise ValueError(
+            f'the formula must be text, such as "y ~ x" (in R, deparse1() gives it); '
+            f"got {type(formula)}."
+        )
     pieces = _QUOTED.split(formula)
     for at, piece in enumerate(pieces):
         if piece.startswith("`"):
             pieces[at] = f"Q({piece[1:-1]!r})" if at % 2 else piece
         elif at % 2 == 0:
+            piece = re.sub(r"\bas\.factor\(", "factor(", piece)
             pieces[at] = re.sub(r"\^(?=[\s(-]*\.?\d)", "**", piece)
             if "^" in pieces[at]:
                 raise ValueError(

@@ -40,7 +40,8 @@ class Rows:
         return np.ones(len(self)) if self.weights is None else self.weights
 
     def total(self, add_up: "Callable[[Iterable[Rows]], Sums]") -> Sums:
-        return add_up(self[at] for at in block_slices(self.exog.shape))
+        slices = block_slices(self.exog.shape)
+        return add_up([self] if len(slices) == 1 else (self[at] for at in slices))
 
 
 def block_slices(shape: tuple[int, ...]) -> list[slice]:

@@ -39,9 +39,20 @@ class Center(Standardize):
         return x - self.mean
 
 
+def _as_count(values: Any) -> Any:
+    is_logical = getattr(getattr(values, "dtype", None), "kind", None) == "b"
+    return values.astype(float) if is_logical else values
+
+
+def _log(x: Any, base: float = np.e) -> Any:
+    return np.log(x) / np.log(base)
+
+
 BUILTINS: dict[str, Any] = {
     **{name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__},
-    **{name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "exp", "sqrt")},
+    "_as_count": _as_count,
+    "log": _log,
+    **{name: getattr(np, name) for name in ("log2", "log10", "log1p", "exp", "sqrt")},
     "center": patsy.stateful_transform(Center),
     "standardize": patsy.stateful_transform(Standardize),
     "scale": patsy.stateful_transform(Standardize),

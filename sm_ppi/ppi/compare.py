@@ -11,7 +11,7 @@ from sm_ppi.ppi.estimate import Estimate
 from sm_ppi.ppi.parts import Parts
 from sm_ppi.ppi.results import PPIResults
 from sm_ppi.reporting.coefficients import CoefficientWrapper
-from sm_ppi.reporting.tables import Summary, format_cell
+from sm_ppi.reporting.tables import Summary, format_cell, with_plain_text
 from sm_ppi.wang.model import WangOLS
 
 ORDER = ("naive", "labeled", "wang", "ppi", "tuned")
@@ -95,7 +95,8 @@ class Comparison(Summary):
     def tidy(self) -> pd.DataFrame:
         """A row per method and coefficient, with the column names of R's broom."""
         tables = {m: r.tidy(conf_level=1 - self.alpha) for m, r in self.results.items()}
-        return pd.concat(tables, names=["method"]).reset_index("method").reset_index(drop=True)
+        stacked = pd.concat(tables, names=["method"]).reset_index("method")
+        return with_plain_text(stacked.reset_index(drop=True))
 
     def plot(self, terms: list[str] | str | None = None) -> Any:
         """Estimates and intervals, a panel per coefficient. Returns the matplotlib figure."""

@@ -15,7 +15,7 @@ from statsmodels.base.model import LikelihoodModelResults, Model
 from statsmodels.formula._manager import FormulaManager
 
 from sm_ppi.reporting.storage import Storable
-from sm_ppi.reporting.tables import Summary, Summary2
+from sm_ppi.reporting.tables import Summary, Summary2, with_plain_text
 
 
 class Labels(ModelData):
@@ -192,11 +192,11 @@ class CoefficientResults(Storable, LikelihoodModelResults):
         table |= {"statistic": self.tvalues, "p.value": self.pvalues}
         if conf_int:
             table["conf.low"], table["conf.high"] = self.conf_int(1 - conf_level).T
-        return pd.DataFrame(table)
+        return with_plain_text(pd.DataFrame(table))
 
     def glance(self) -> pd.DataFrame:
         """One row about the whole fit, with the column names of R's broom."""
-        return pd.DataFrame([self._glance()])
+        return with_plain_text(pd.DataFrame([self._glance()]))
 
     def _glance(self) -> dict[str, Any]:
         return {"nobs": self.nobs, "df.residual": self.df_resid, "vcov.type": self.cov_type}

@@ -38,6 +38,11 @@ def format_cell(value: Any) -> str:
     return f"{value:.4f}" if size == 0 or 1e-3 <= size < 1e6 else f"{value:.3e}"
 
 
+def with_plain_text(table: pd.DataFrame) -> pd.DataFrame:
+    """Text as objects: reticulate makes a corrupt R data frame of pandas' Arrow strings."""
+    return table.astype({name: object for name, dtype in table.dtypes.items() if dtype.kind == "O"})
+
+
 def _cells(table: pd.DataFrame) -> list[list[str]]:
     body = [[str(row[0]), *map(format_cell, row[1:])] for row in table.itertuples()]
     return [["", *map(str, table.columns)], *body]

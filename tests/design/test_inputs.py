@@ -99,6 +99,11 @@ def test_the_design_is_patsys_on_all_rows(right):
     [
         ("I(year^2)", "I(year**2)"),
         ("(x + w)^2", "x * w"),
+        (
+            "I((x > 0) + (w > 0)) + I(-(z > 0))",
+            "I(1.0 * (x > 0) + 1.0 * (w > 0)) + I(-1.0 * (z > 0))",
+        ),
+        ("as.factor(year) + log(weight, 2)", "C(year) + np.log2(weight)"),
         ("factor(year) + log(weight)", "C(year) + np.log(weight)"),
         ("`a b` + Sepal.Length + I(Sepal.Length^2)", "x + w + I(w**2)"),
     ],

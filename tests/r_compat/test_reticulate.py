@@ -49,5 +49,6 @@ def test_documented_script(in_r, tmp_path):
         text=True,
     )
     assert done.stdout.endswith("all checks ran"), done.stderr
+    assert "corrupt" not in done.stderr and "Arrow" not in done.stdout
     assert "Prediction-powered regression" in done.stdout
     assert "Cross-check in R: passed" in done.stdout
