@@ -1,13 +1,18 @@
 """Valid inference with machine-predicted variables and random data splits, for statsmodels."""
 
-from sm_ppi import datasets, rts
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from sm_ppi.ppi.glm import PPIGLM
 from sm_ppi.ppi.iv import PPIIV
 from sm_ppi.ppi.ols import PPIOLS
 from sm_ppi.ppi.quantile import PPIQuantReg
-from sm_ppi.rts import RTSTest
-from sm_ppi.rts.dml import DML
-from sm_ppi.wang.model import WangOLS
+
+if TYPE_CHECKING:
+    from sm_ppi import datasets, rts
+    from sm_ppi.rts import RTSTest
+    from sm_ppi.rts.dml import DML
+    from sm_ppi.wang.model import WangOLS
 
 __all__ = [
     "DML",
@@ -21,3 +26,17 @@ __all__ = [
     "rts",
 ]
 __version__ = "0.1.0"
+
+# Loaded on first use, since they would double the time that this import takes.
+_HOMES = {"DML": "rts.dml", "RTSTest": "rts", "WangOLS": "wang.model"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'sm_ppi' has no attribute {name!r}")
+    module = import_module(f"sm_ppi.{_HOMES.get(name, name)}")
+    return getattr(module, name) if name in _HOMES else module
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

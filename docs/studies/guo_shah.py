@@ -59,21 +59,35 @@ def level(study):
     study.table("plateau", level_table(study, designs.PLATEAUS, "reference", 200))
 
 
-def power(study):
-    sizes = QUICK_SIZES if study.quick else {"n_splits": 50, "n_subsamples": 199}
+def over_effects(study, names, sizes, n_runs):
     cells = {}
-    for name, (build, _, effects) in designs.ALTERNATIVES.items():
+    for name in names:
+        build, _, effects = designs.ALTERNATIVES[name]
         for effect in effects[-1:] if study.quick else effects:
             run = partial(two_seeds, partial(build, effect=effect), sizes)
-            cells[name, effect] = rates(study, f"power {name} {effect}", run, 60)
-    table = pd.DataFrame(cells).T.rename_axis(["Design", "effect"])
+            cells[name, effect] = rates(study, f"power {name} {effect}", run, n_runs)
+    return pd.DataFrame(cells).T.rename_axis(["Design", "effect"])
+
+
+def power(study):
+    sizes = QUICK_SIZES if study.quick else {"n_splits": 50, "n_subsamples": 199}
+    table = over_effects(study, designs.ALTERNATIVES, sizes, 60)
     curves = table["power"][list(figures.COLORS)]
     study.figure("guo_shah_power", figures.power_curves(curves, designs.ALTERNATIVES, ALPHA))
     study.table("power", curves.groupby("Design", sort=False).mean().reset_index())
+    study.table("replicability", replicability(table))
+
+
+def replicability(table):
     disagreement = table["disagreement"].groupby("Design", sort=False).mean()
     disagreement["mean / one split"] = disagreement["mean"] / disagreement["one split"]
-    columns = ["one split", "mean", "adaptive", "mean / one split"]
-    study.table("replicability", disagreement[columns].reset_index())
+    return disagreement[["one split", "mean", "adaptive", "mean / one split"]].reset_index()
+
+
+def at_default_sizes(names, n_runs, table_name, study):
+    """The designs whose verdicts vary most with the seed, again with the default B."""
+    table = over_effects(study, names, QUICK_SIZES if study.quick else {}, n_runs)
+    study.table(table_name, replicability(table))
 
 
 def single_split(study):
@@ -116,6 +130,10 @@ def ranks(study):
 
 
 PARTS = {part.__name__: part for part in (null, ranks, level, single_split, power)}
+PARTS["default_trial"] = partial(
+    at_default_sizes, ["NoDirectEffect, mean", "NoDirectEffect, spread"], 60, "default trial"
+)
+PARTS["default_balls"] = partial(at_default_sizes, ["Unimodality, balls"], 30, "default balls")
 
 
 def main(argv=None):

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
+from sm_ppi.rts.calibration import CENTERS, Hypothesis
+
 Aggregator = str | Callable[[np.ndarray], float]
 Aggregate = Aggregator | Iterable[Aggregator] | Mapping[str, Aggregator]
 
@@ -50,3 +52,25 @@ def aggregate_rows(statistics: np.ndarray, aggregators: Mapping[str, Aggregator]
             )
         columns.append(column)
     return np.column_stack(columns)
+
+
+def require_same_scale(
+    aggregators: Mapping[str, Aggregator], hypothesis: Hypothesis, n_splits: int
+) -> None:
+    """Refuse a function on whose scale the alternative would point the wrong way."""
+    center = CENTERS[hypothesis.null]
+    reach = (3.0 if hypothesis.null == "normal" else 0.49) * np.linspace(0.99, 1, n_splits)
+    functions = {name: each for name, each in aggregators.items() if callable(each)}
+    for name, each in functions.items():
+        low, high = aggregate_rows(np.array([center - reach, center + reach]), {name: each})[:, 0]
+        if hypothesis.alternative != "two-sided" and high < low:
+            raise ValueError(
+                f"the aggregator {name!r} falls as the statistics rise, so the test would look in "
+                "the wrong tail. Negate it: Fisher's is lambda p: np.log(p).sum()."
+            )
+        is_centered = np.isclose(abs(low - center), abs(high - center), rtol=0.1)
+        if hypothesis.alternative == "two-sided" and not is_centered:
+            raise ValueError(
+                f"a two-sided test measures the distance from {center:g}, and the aggregator "
+                f"{name!r} is not centered there. Use one on the statistics' own scale."
+            )

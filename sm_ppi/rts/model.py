@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 from sm_ppi.design.formula import caller_namespace
-from sm_ppi.rts.aggregators import Aggregate, named_aggregators
+from sm_ppi.rts.aggregators import Aggregate, named_aggregators, require_same_scale
 from sm_ppi.rts.calibration import ALTERNATIVES, USUAL_ALTERNATIVES, Hypothesis
 from sm_ppi.rts.evaluation import check_statistics, evaluate, warn_unless_standardized
 from sm_ppi.rts.results import RTSResults
@@ -122,13 +122,14 @@ class RTSTest:
             )
         size = self._subsample_size(subsample_size)
         aggregators, seed = named_aggregators(aggregate), resolve_seed(rng)
+        hypothesis = Hypothesis(self.null, self.alternative)
+        require_same_scale(aggregators, hypothesis, n_splits)
         observed, subsampled = evaluate(
             self.evaluator, n_splits, n_subsamples, size, seed, n_jobs, progress
         )
         check_statistics(observed, subsampled, self.null, self.evaluator.if_undefined)
         if isinstance(self.statistic, Custom):
             warn_unless_standardized(subsampled, self.null)
-        hypothesis = Hypothesis(self.null, self.alternative)
         return RTSResults(self, hypothesis, aggregators, observed, subsampled, size, seed)
 
     def _subsample_size(self, given: int | None) -> int:

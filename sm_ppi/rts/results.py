@@ -8,7 +8,7 @@ import pandas as pd
 from statsmodels.base.model import Results
 
 from sm_ppi.reporting.storage import Storable
-from sm_ppi.reporting.tables import Summary
+from sm_ppi.reporting.tables import Summary, with_plain_text
 from sm_ppi.rts.aggregators import Aggregator, aggregate_rows
 from sm_ppi.rts.calibration import Hypothesis, merged_pvalues
 from sm_ppi.rts.ranks import rank_transform
@@ -121,7 +121,9 @@ class RTSResults(Storable, Results):
         """One row for each aggregator, led by the adaptive test's if there are several."""
         rows = [(name, self.aggregates[name], p) for name, p in self.aggregate_pvalues.items()]
         adaptive = [("adaptive", self.statistic, self.pvalue)] if self.is_adaptive else []
-        frame = pd.DataFrame(adaptive + rows, columns=["term", "statistic", "p.value"])
+        frame = with_plain_text(
+            pd.DataFrame(adaptive + rows, columns=["term", "statistic", "p.value"])
+        )
         return frame.assign(method=self.name, alternative=self.alternative)
 
     def glance(self) -> pd.DataFrame:
@@ -139,7 +141,9 @@ class RTSResults(Storable, Results):
             "n.undefined": self.n_undefined,
             "seed": self.seed,
         }
-        return pd.DataFrame([row | {k.replace("_", "."): v for k, v in self.extras.items()}])
+        return with_plain_text(
+            pd.DataFrame([row | {k.replace("_", "."): v for k, v in self.extras.items()}])
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         """Nothing here needs the model, which holds the data and the user's code."""

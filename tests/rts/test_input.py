@@ -169,3 +169,29 @@ def test_an_exception_keeps_its_traceback_and_gains_the_size(n_jobs):
     with pytest.raises(ZeroDivisionError, match="subsample of 38 rows") as caught:
         RTSTest(normal_rows(), fragile, null="normal").fit(n_jobs=n_jobs, **QUICK)
     assert "in fragile" in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize(
+    ("alternative", "aggregate", "message"),
+    [(None, lambda p: -2 * np.log(p).sum(), "wrong tail"), ("two-sided", np.sum, "not centered")],
+)
+def test_an_aggregator_on_another_scale_is_refused(alternative, aggregate, message):
+    model = RTSTest(
+        np.arange(200.0), lambda _, rng: rng.random(), null="uniform", alternative=alternative
+    )
+    with pytest.raises(ValueError, match=message):
+        model.fit(n_splits=5, n_subsamples=20, aggregate=aggregate)
+
+
+@pytest.mark.parametrize(
+    ("formula", "statistic", "message"),
+    [
+        ("y ~ a1 + l", rts.NoDirectEffect("a2", propensity="p"), "first treatment alone"),
+        ("y ~ a2", rts.NoDirectEffect("a2", propensity="p"), "first treatment alone"),
+        ("y ~ a1", rts.NoDirectEffect("a2 ~ a1 + l + y"), "uses the outcome"),
+        ("y ~ 0 + p + a1", rts.GoodnessOfFit(), "with an intercept"),
+    ],
+)
+def test_a_formula_that_would_test_something_else_is_refused(formula, statistic, message):
+    with pytest.raises(ValueError, match=message):
+        RTSTest.from_formula(formula, datasets.sequential_trial(600, rng=0), statistic)

@@ -65,6 +65,11 @@ class GoodnessOfFit(Statistic):
         endog, exog = endog[order], exog[order]
         basis, loss = orthonormal_basis(exog), self._loss()
         nobs, rank = basis.shape
+        if np.sum(basis.mean(axis=0) ** 2) < 1 - 1e-9:
+            raise ValueError(
+                "GoodnessOfFit needs a model with an intercept, since it cannot see a missing one. "
+                "Add it, and test whether it is zero with a t test."
+            )
         _refuse_saturated(exog, rank)
         covariates = exog[:, np.ptp(exog, axis=0) > 0]
         hunter: Hunter = (

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import special
 
+from sm_ppi.rts.seeding import Seeder
 from sm_ppi.rts.statistics.cosines import cosine_series, first_cosine
 from sm_ppi.rts.statistics.splits import ratio, spread
 
@@ -69,8 +70,10 @@ class ScikitHunter:
     """A fresh copy of the user's estimator for each split. A classifier learns the sign."""
 
     def __init__(self, covariates: np.ndarray, learner: Any) -> None:
+        from sklearn.base import clone
+
         self.covariates = covariates
-        self.learner = learner
+        self.seeder = Seeder(clone(learner))
 
     def __call__(
         self,
@@ -91,11 +94,9 @@ class ScikitHunter:
     def _predict(
         self, seen: np.ndarray, target: np.ndarray, unseen: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        from sklearn.base import clone, is_classifier
+        from sklearn.base import is_classifier
 
-        model = clone(self.learner)
-        seeds = [name for name in model.get_params() if name.split("__")[-1] == "random_state"]
-        model.set_params(**{name: int(rng.integers(2**31)) for name in seeds})
+        model = self.seeder.copy(rng)
         if not is_classifier(model):
             return np.ravel(model.fit(seen, target).predict(unseen))
         model.fit(seen, target > 0)

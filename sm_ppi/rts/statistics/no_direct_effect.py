@@ -1,14 +1,17 @@
 """Test for a direct effect in a sequentially randomized trial, by rejection sampling."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from math import ceil
+from typing import Any
 
 import numpy as np
 from scipy import stats
 
 from sm_ppi.design.columns import as_frame
 from sm_ppi.design.complete import CompleteDesign
+from sm_ppi.design.factors import Factor
+from sm_ppi.design.formula import parse_terms, split_formula
 from sm_ppi.rts.source import Source, canonical_order
 from sm_ppi.rts.statistics.base import Evaluator, Statistic, settled_size
 from sm_ppi.rts.statistics.custom import as_statistics
@@ -34,7 +37,7 @@ class NoDirectEffect(Statistic):
     Use it with the formula ``"y ~ a1"``. ``treatment`` is the later treatment's column, with
     ``propensity`` the column of its probability of being 1; or a formula such as
     ``"a2 ~ a1 + l"``, to fit that by a logit. ``test(a1, y, rng)`` returns a p-value for
-    independence, in place of the default. Gives p-values.
+    independence, in place of the default; a factor ``a1`` reaches it as dummies. Gives p-values.
 
     >>> from sm_ppi import RTSTest, rts
     >>> from sm_ppi.datasets import sequential_trial
@@ -50,7 +53,7 @@ class NoDirectEffect(Statistic):
     null = "uniform"
 
     def __post_init__(self) -> None:
-        is_text = isinstance(self.treatment, str)
+        is_text = isinstance(self.treatment, str) and isinstance(self.propensity, str | None)
         if not is_text or (self.propensity is None) != ("~" in self.treatment.lstrip()[1:]):
             raise ValueError(
                 "give the second treatment's column with its propensity, as in NoDirectEffect("
@@ -104,12 +107,34 @@ class NoDirectEffect(Statistic):
             assignment = fitted_assignment(
                 replace(history, data=with_history[design.kept]).design()
             )
+        self._require_distinct_roles(design, frame, source)
         assert design.endog is not None
         if not (np.ptp(design.endog) and np.ptp(design.exog, axis=0).any()):
             raise ValueError(
                 f"both sides of {source.formula!r} must vary: the outcome and the first treatment."
             )
         return design, assignment, len(frame) - len(design.endog)
+
+    def _require_distinct_roles(self, design: CompleteDesign, frame: Any, source: Source) -> None:
+        def columns_in(codes: Iterable[str]) -> set[str]:
+            return {
+                n for code in codes for n in Factor(code, frame.columns, source.namespace).columns
+            }
+
+        later, history = split_formula(self.treatment) if self.propensity is None else ([], "1")
+        if len(design.layout.terms) > 1 or columns_in(design.layout.factors) & (
+            columns_in(later) or {self.treatment}
+        ):
+            raise ValueError(
+                f"the right side of {source.formula!r} must be the randomized first treatment "
+                "alone, since all of it is tested. Covariates belong in the propensity model."
+            )
+        outcome = columns_in([str(design.endog_name)])
+        if outcome <= columns_in(code for term in parse_terms(history) for code in term):
+            raise ValueError(
+                f"the propensity model {self.treatment!r} uses the outcome. Keep only what was "
+                "known when the second treatment was given."
+            )
 
 
 def ipw_test(first: np.ndarray, outcome: np.ndarray, received: np.ndarray) -> tuple[float, float]:
