@@ -30,24 +30,25 @@ def best_times(*calls):
     for turn in range(9):
         for call, taken in zip(calls, times, strict=True):
             # The first run may include a peer's compilation, so all but the slowest get a second.
-            if sum(taken) < (30 if turn == 1 else 1):
+            if sum(taken) < (30 if turn == 1 and len(calls) > 1 else 1):
                 taken.append(seconds(call))
     return [min(taken) for taken in times]
 
 
-def peak_megabytes(call):
-    """Memory allocated during the call, beyond its inputs."""
+def traced(call):
+    """The time of a call, and the megabytes that it allocates beyond its inputs."""
     tracemalloc.start()
-    call()
+    taken = seconds(call)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return peak / 1e6
+    return taken, peak / 1e6
 
 
 def measure(case):
     ours, peer = case.prepare()
-    times = best_times(*filter(None, (ours, peer)))
-    row = {"job": case.job, "ours (s)": f"{times[0]:.3g}", "peak MB": f"{peak_megabytes(ours):.3g}"}
+    taken, peak = traced(ours)
+    times = [taken] if taken > 15 and peer is None else best_times(*filter(None, (ours, peer)))
+    row = {"job": case.job, "ours (s)": f"{times[0]:.3g}", "peak MB": f"{peak:.1f}"}
     if peer is None:
         return row
     ratio = times[1] / times[0]
@@ -68,6 +69,8 @@ def main():
     parser.add_argument("--write", action="store_true", help="update docs/performance.md")
     options = parser.parse_args()
     warnings.simplefilter("ignore")  # the peers' deprecation warnings
+
+    gc.freeze()  # or each collection would walk all the imported modules
 
     def measured(name, cases):
         rows = []
