@@ -103,7 +103,7 @@ def names(columns: Any) -> str:
 
 def glimpse_size(n_labeled: int) -> int:
     """Against more than a few unlabeled rows per label, a comparison gains little power."""
-    return min(max(4 * n_labeled, 200), 2000)
+    return min(max(2 * n_labeled, 400), 2000)
 
 
 def require_labels(n_labeled: int, gold_columns: Any) -> None:
