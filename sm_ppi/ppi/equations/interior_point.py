@@ -4,10 +4,15 @@ The dual problem is to maximize ``y'a`` subject to ``X'a = (1 - q) X'1 - tilt`` 
 ``0 <= a <= 1``. Its multipliers are the coefficients, at which the summed score is ``-tilt``.
 """
 
+from contextlib import suppress
+
 import numpy as np
 from scipy.linalg import lapack
 
+from sm_ppi.ppi.linalg import row_norms
+
 _MAX_STEPS = 200
+_NARROWED_FROM = 20_000
 
 
 class Infeasible(Exception):
@@ -22,7 +27,33 @@ def _longest_step(ratio: np.ndarray) -> float:
 def regression_quantile(
     design: np.ndarray, outcome: np.ndarray, q: float, tilt: np.ndarray | float = 0.0
 ) -> np.ndarray:
-    """Rows must be multiplied by their weights already, and the design roughly orthonormal."""
+    """Rows must be multiplied by their weights already, and the design roughly orthonormal.
+
+    Many rows are first narrowed to those near a pilot fit, as Portnoy and Koenker do. The others
+    keep their signs, so they only add to the tilt; that is checked, and the answer is exact.
+    """
+    count, width = design.shape
+    size = round(width**0.5 * count ** (2 / 3))
+    if count >= _NARROWED_FROM and 8 * size < count:
+        with suppress(Infeasible):  # the rows that were set aside may have been needed
+            some = np.random.default_rng(0).choice(count, size, replace=False)
+            position = _solve(design[some], outcome[some], q, tilt * size / count)
+            errors = outcome - design @ position
+            distance = np.abs(errors) / np.sqrt(row_norms(design) + 1e-300)
+            is_near = distance <= np.partition(distance, 3 * size)[3 * size]
+            for _ in range(5):
+                others = np.where(is_near, 0, q - (errors < 0)) @ design
+                position = _solve(design[is_near], outcome[is_near], q, tilt + others)
+                crossed = ~is_near & ((outcome - design @ position) * errors <= 0)
+                if not crossed.any():
+                    return position
+                is_near |= crossed
+    return _solve(design, outcome, q, tilt)
+
+
+def _solve(
+    design: np.ndarray, outcome: np.ndarray, q: float, tilt: np.ndarray | float
+) -> np.ndarray:
     rows = np.ascontiguousarray(design.T)
     start = np.linalg.lstsq(rows @ design, rows @ outcome)[0]
     errors = outcome - start @ rows

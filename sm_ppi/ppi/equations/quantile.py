@@ -55,15 +55,12 @@ class Quantile(LeastSquares):
             if not 0 < level < 1:
                 raise Infeasible
             return weighted_quantile(rows.endog, rows.weights, level) / rows.exog[0]
-        weighted = design * rows.masses[:, None]
-        rotation, _ = inverse_root(weighted.T @ weighted)
+        design *= rows.masses[:, None]
+        rotation, _ = inverse_root(design.T @ design)
+        design = design @ rotation
         tilt = np.zeros(len(basis)) if tilt is None else tilt
         outcome = rows.weighted(rows.endog)
-        return (
-            basis
-            @ rotation
-            @ regression_quantile(weighted @ rotation, outcome, self.q, tilt @ rotation)
-        )
+        return basis @ rotation @ regression_quantile(design, outcome, self.q, tilt @ rotation)
 
     def _signs(self, rows: Rows, linear: np.ndarray) -> tuple[np.ndarray, None]:
         errors = rows.endog - linear
