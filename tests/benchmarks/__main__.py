@@ -58,7 +58,7 @@ def measure(case):
     return row | {
         "peer": case.peer,
         "peer (s)": f"{times[1]:.3g}",
-        "times faster": f"{ratio:.3g}",
+        "times faster": f"{float(f'{ratio:.3g}'):g}",
         "target": verdict,
     }
 

@@ -3,6 +3,9 @@
 import numpy as np
 from scipy import special
 
+from sm_ppi.design.rows import block_slices
+from sm_ppi.rts.statistics.cosines import cosine_series
+
 MOST_CURVES = 20
 FEWEST_WAVES, MOST_WAVES = 4, 14
 COARSE_WAVES = 3
@@ -51,14 +54,17 @@ class AdditiveBasis:
         self.coarse = np.concatenate([lines, waves[:, 1:COARSE_WAVES].ravel()])
 
     def expand(self, controls: np.ndarray) -> np.ndarray:
-        lines = self._lines(controls)
-        waves = self._waves(lines, self.frequencies) / self.frequencies**2
-        return np.concatenate([lines, waves.reshape(len(lines), -1)], axis=1)
+        features = np.empty((len(controls), len(self.groups)))
+        for rows in block_slices(features.shape):
+            lines = self._lines(controls[rows])
+            waves = self._waves(lines, len(self.frequencies)) / self.frequencies**2
+            features[rows] = np.concatenate([lines, waves.reshape(len(lines), -1)], axis=1)
+        return features
 
     def _lines(self, controls: np.ndarray) -> np.ndarray:
         return (controls[:, self.varying] - self.center) / self.scale
 
-    def _waves(self, lines: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
+    def _waves(self, lines: np.ndarray, count: int) -> np.ndarray:
         low, high = self.low[self.curved], self.high[self.curved]
         # arcsinh draws in long tails, which would otherwise take up most of each wave.
         position = ((np.arcsinh(lines[:, self.curved]) - low) / (high - low)).clip(0, 1)
@@ -66,10 +72,10 @@ class AdditiveBasis:
             if column in self.rank_maps:
                 position[:, at] = np.interp(lines[:, column], *self.rank_maps[column])
         # Cosines are flat at 0 and pi, so the data keeps clear of both.
-        return np.cos(np.pi * (0.1 + 0.8 * position[:, :, None]) * frequencies)
+        return cosine_series(np.cos(np.pi * (0.1 + 0.8 * position)), count)
 
     def _most_related(self, controls: np.ndarray, target: np.ndarray) -> np.ndarray:
-        waves = self._waves(self._lines(controls), np.arange(1, COARSE_WAVES + 1))
+        waves = self._waves(self._lines(controls), COARSE_WAVES)
         covariances = np.tensordot(target - target.mean(), waves, axes=1)
         return np.argsort(-(covariances**2).sum(axis=1), kind="stable")[:MOST_CURVES]
 
