@@ -63,7 +63,7 @@ def require_same_scale(
     functions = {name: each for name, each in aggregators.items() if callable(each)}
     for name, each in functions.items():
         low, high = aggregate_rows(np.array([center - reach, center + reach]), {name: each})[:, 0]
-        if hypothesis.alternative != "two-sided" and high < low:
+        if hypothesis.alternative != "two-sided" and high < low and not np.isclose(high, low):
             raise ValueError(
                 f"the aggregator {name!r} falls as the statistics rise, so the test would look in "
                 "the wrong tail. Negate it: Fisher's is lambda p: np.log(p).sum()."

@@ -12,7 +12,7 @@ SMALL = {"n_splits": 6, "n_subsamples": 150, "rng": 1}
 AGGREGATES = {
     "mean": "mean",
     "median": "median",
-    "function": lambda values: np.mean(values > 0.6),
+    "function": lambda values: np.mean(np.abs(values) > 0.6),
     "adaptive": ["mean", "median", "min", "max", np.std],
 }
 

@@ -6,6 +6,8 @@ import numpy as np
 
 from sm_ppi.design.columns import as_floats
 from sm_ppi.design.complete import CompleteDesign
+from sm_ppi.design.rows import Rows
+from sm_ppi.ppi.equations.glm import Diverged, Likelihood, newton
 from sm_ppi.rts.statistics.regression import orthonormal_basis
 
 CERTAIN = 1e-6
@@ -40,17 +42,19 @@ def known_assignment(design: CompleteDesign, treatment: str, propensity: str) ->
 
 
 def fitted_assignment(design: CompleteDesign) -> Assignment:
-    """From a logit, with a penalty too small to matter unless the treatments are separated."""
-    from sklearn.linear_model import LogisticRegression
-
+    """From a logit of the treatment on the history."""
     assert design.endog is not None
     treated = _as_flags(design.endog, str(design.endog_name))
-    basis = orthonormal_basis(design.exog)
-    logit = LogisticRegression(C=1e8, fit_intercept=False, solver="newton-cholesky", tol=1e-10)
-    probabilities = logit.fit(basis, treated).predict_proba(basis)[:, 1]
-    if count := np.count_nonzero(np.minimum(probabilities, 1 - probabilities) < CERTAIN):
+    rows, logit = Rows(design.endog, orthonormal_basis(design.exog)), Likelihood("logit")
+    basis = np.eye(rows.exog.shape[1])
+    try:
+        params = newton(lambda at: logit.derivatives(rows, basis, at)[:2], 0 * basis[0], 1)
+        probabilities = logit.response(rows.exog @ params)[0]
+    except Diverged:
+        probabilities = design.endog
+    if (np.minimum(probabilities, 1 - probabilities) < CERTAIN).any():
         raise ValueError(
-            f"the history all but decides {design.endog_name!r} in {count:,} rows, and every "
+            f"the history all but decides {design.endog_name!r} in some rows, and every "
             "history must allow both treatments. Leave out such histories, or fit a coarser model."
         )
     return Assignment(treated, probabilities)

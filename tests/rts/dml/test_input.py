@@ -172,7 +172,7 @@ def test_a_row_that_decides_the_estimate_is_named():
         fit(data, learner=LinearRegression())
 
 
-@pytest.mark.filterwarnings("ignore:one row decides")
+@pytest.mark.filterwarnings("ignore:one row decides", "ignore:n_subsamples has no use")
 @pytest.mark.parametrize("seed", range(3))
 def test_an_outlier_in_a_control_does_not_blow_up_the_calibration(seed):
     data = datasets.curved_confounding(200, rng=0)
