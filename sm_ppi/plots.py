@@ -14,7 +14,6 @@ METHOD_COLORS = {
     "wang": "#CC79A7",
     "wang parametric": "#E69F00",
     "wang nonparametric": "#882255",
-    "ppi_py": "#56B4E9",
 }
 
 _MAX_PANELS = 40
