@@ -1,5 +1,6 @@
 """What the models of a partly labeled data set share: their inputs and their names."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +21,47 @@ class SampleModel(NamedModel):
     _has_instruments = False
     _streams = False  # whether it can work from a Dask DataFrame
     formula: str | None = None
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        predicted: Any,
+        *,
+        exog_unlabeled: Any = None,
+        predicted_unlabeled: Any = None,
+        weights: Any = None,
+        label_prob: Any = None,
+        absorb: Any = None,
+    ) -> None:
+        options = self._sampling_options(weights, label_prob, absorb)
+        self._read_arrays(endog, exog, predicted, exog_unlabeled, predicted_unlabeled, options)
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        predicted: str | Mapping[str, str] | None = None,
+        *,
+        unlabeled: Any = None,
+        weights: Any = None,
+        label_prob: Any = None,
+        absorb: Any = None,
+    ) -> Self:
+        """Build the model from a formula over gold columns.
+
+        ``predicted`` names the outcome's prediction, or maps each gold column to its prediction.
+        A row is labeled when all its gold columns are present. ``unlabeled`` is a second table,
+        whose gold columns are not read. The other options name columns.
+        """
+        options = cls._sampling_options(weights, label_prob, absorb)
+        return cls._blank()._read_formula(formula, data, predicted, unlabeled, options)
+
+    @staticmethod
+    def _sampling_options(weights: Any, label_prob: Any, absorb: Any) -> Options:
+        """A model that has no form for some of these refuses them here."""
+        return Options(weights, label_prob, absorb)
 
     def _read_arrays(
         self,

@@ -130,7 +130,7 @@ def _sums(
     part: pd.DataFrame, plan: Plan, add_up: Any, fill: Any, clusters: Any, drops_rows: bool
 ) -> Sums:
     if drops_rows:
-        part = part[plan.screen(part)[0]].reset_index(drop=True)
+        part = plan.kept_rows(part)
     is_labeled = complete_rows(part, plan.predicted)
     if len(part):
         rows = plan.encode(part).rows
@@ -244,7 +244,7 @@ def sample_from_partitions(plan: Plan, frames: list[Any], options: Options) -> S
 
 
 def _repairs(part: pd.DataFrame, plan: Plan) -> Sums:
-    part = part[plan.screen(part)[0]].reset_index(drop=True)
+    part = plan.kept_rows(part)
     if not len(part):
         return 0, 0
     encoded = plan.encode(part)

@@ -142,6 +142,9 @@ class Plan:
             kept &= checked_weights(frame[name], name, kept) > 0
         return kept, kept & complete_rows(frame, self.predicted)
 
+    def kept_rows(self, frame: pd.DataFrame) -> pd.DataFrame:
+        return frame[self.screen(frame)[0]].reset_index(drop=True)
+
     def learn_gold(self, labeled: pd.DataFrame) -> dict[str, np.ndarray | Coded]:
         """Fit the state of the factors that have gold columns, which only these rows hold."""
         values = {}

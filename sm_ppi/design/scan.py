@@ -113,7 +113,7 @@ def learn_state(plan: Plan, on_partitions: Callable[..., Any]) -> None:
 
 
 def _partial_state(part: pd.DataFrame, plan: Plan, due: dict[str, str]) -> dict[str, Any]:
-    rows = part[plan.screen(part)[0]].reset_index(drop=True)
+    rows = plan.kept_rows(part)
     states = {}
     for code, name in due.items() if len(rows) else ():
         factor = copy.copy(plan.everything[code])

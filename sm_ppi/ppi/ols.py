@@ -1,9 +1,5 @@
 """Prediction-powered least squares."""
 
-from collections.abc import Mapping
-from typing import Any, Self
-
-from sm_ppi.design.options import Options
 from sm_ppi.ppi.model import PPIModel
 
 
@@ -43,39 +39,3 @@ class PPIOLS(PPIModel):
     """
 
     _streams = True
-
-    def __init__(
-        self,
-        endog: Any,
-        exog: Any,
-        predicted: Any,
-        *,
-        exog_unlabeled: Any = None,
-        predicted_unlabeled: Any = None,
-        weights: Any = None,
-        label_prob: Any = None,
-        absorb: Any = None,
-    ) -> None:
-        options = Options(weights, label_prob, absorb)
-        self._read_arrays(endog, exog, predicted, exog_unlabeled, predicted_unlabeled, options)
-
-    @classmethod
-    def from_formula(
-        cls,
-        formula: str,
-        data: Any,
-        predicted: str | Mapping[str, str] | None = None,
-        *,
-        unlabeled: Any = None,
-        weights: Any = None,
-        label_prob: Any = None,
-        absorb: Any = None,
-    ) -> Self:
-        """Build the model from a formula over gold columns.
-
-        ``predicted`` names the outcome's prediction, or maps each gold column to its prediction.
-        A row is labeled when all its gold columns are present. ``unlabeled`` is a second table,
-        whose gold columns are not read. The other options name columns.
-        """
-        options = Options(weights, label_prob, absorb)
-        return cls._blank()._read_formula(formula, data, predicted, unlabeled, options)

@@ -122,8 +122,8 @@ class PPIQuantReg(PPIOLS):
     def _solve(self, equation: LeastSquares, sample: Sample, settings: Settings) -> Solved:
         assert isinstance(equation, Quantile)
         parts = self._parts(sample, settings)
-        own = gather(parts.unlabeled) if settings.method == "naive" else parts.gold
-        if sample.about.n_regressors > 1 or not is_discrete(own, equation.q):
+        own = parts.unlabeled if settings.method == "naive" else parts.gold
+        if sample.about.n_regressors > 1 or not is_discrete(gather(own), equation.q):
             estimate = self._estimate(equation, parts, sample, settings)
             return (
                 QuantileResults(self, equation, sample, settings, parts, estimate),

@@ -57,15 +57,20 @@ def _fact_cells(facts: Mapping[str, Any]) -> list[list[str]]:
 class _Rendered:
     """A title, facts in two columns, tables whose index labels the rows, and notes."""
 
-    def _hold(
+    def __init__(
         self,
         title: str,
         facts: Mapping[str, Any],
-        tables: Iterable[pd.DataFrame],
-        notes: Iterable[str],
+        tables: Iterable[pd.DataFrame] = (),
+        notes: Iterable[str] = (),
     ) -> None:
+        super().__init__()
         self.title, self.facts = title, dict(facts)
         self.frames, self.notes = list(tables), list(notes)
+        self._expose()
+
+    def _expose(self) -> None:
+        """Set the attributes that users of the statsmodels base class read."""
 
     def _grids(self) -> list[tuple[list[list[str]], bool]]:
         """Each grid of cells, and whether its first row is a header."""
@@ -133,15 +138,7 @@ class _Rendered:
 class Summary(_Rendered, summary.Summary):
     """What ``summary()`` returns. ``tables`` holds the facts, then each table."""
 
-    def __init__(
-        self,
-        title: str,
-        facts: Mapping[str, Any],
-        tables: Iterable[pd.DataFrame] = (),
-        notes: Iterable[str] = (),
-    ) -> None:
-        super().__init__()
-        self._hold(title, facts, tables, notes)
+    def _expose(self) -> None:
         self.tables = [_TextTable(grid, has_header) for grid, has_header in self._grids()]
         self.extra_txt = "\n".join(self.notes) or None
 
@@ -159,8 +156,7 @@ class _TextTable(SimpleTable):
         self.grid = grid, has_header
 
     def _alone(self) -> _Rendered:
-        alone = _Rendered()
-        alone._hold("", {}, (), ())
+        alone = _Rendered("", {})
         alone._grids = lambda: [self.grid]  # type: ignore[method-assign]
         return alone
 
@@ -174,14 +170,6 @@ class _TextTable(SimpleTable):
 class Summary2(_Rendered, summary2.Summary):
     """What ``summary2()`` returns: the same content, with DataFrames in ``tables``."""
 
-    def __init__(
-        self,
-        title: str,
-        facts: Mapping[str, Any],
-        tables: Iterable[pd.DataFrame] = (),
-        notes: Iterable[str] = (),
-    ) -> None:
-        super().__init__()
-        self._hold(title, facts, tables, notes)
+    def _expose(self) -> None:
         self.tables = [pd.DataFrame(_fact_cells(self.facts)), *self.frames]
         self.extra_txt = self.notes

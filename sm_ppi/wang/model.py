@@ -1,8 +1,7 @@
 """Wang, McCormick and Leek's correction of least squares on a predicted outcome."""
 
-from collections.abc import Mapping
 from numbers import Integral
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -36,36 +35,15 @@ class WangOLS(SampleModel):
     1.0
     """
 
-    def __init__(
-        self,
-        endog: Any,
-        exog: Any,
-        predicted: Any,
-        *,
-        exog_unlabeled: Any = None,
-        predicted_unlabeled: Any = None,
-        weights: Any = None,
-        label_prob: Any = None,
-        absorb: Any = None,
-    ) -> None:
-        options = _plain_options(weights, label_prob, absorb)
-        self._read_arrays(endog, exog, predicted, exog_unlabeled, predicted_unlabeled, options)
-
-    @classmethod
-    def from_formula(
-        cls,
-        formula: str,
-        data: Any,
-        predicted: str | Mapping[str, str] | None = None,
-        *,
-        unlabeled: Any = None,
-        weights: Any = None,
-        label_prob: Any = None,
-        absorb: Any = None,
-    ) -> Self:
-        """Build the model as `PPIOLS.from_formula` does."""
-        options = _plain_options(weights, label_prob, absorb)
-        return cls._blank()._read_formula(formula, data, predicted, unlabeled, options)
+    @staticmethod
+    def _sampling_options(weights: Any, label_prob: Any, absorb: Any) -> Options:
+        options = Options(label_prob=label_prob)
+        if label_prob is not None and options.label_rule != "equal":
+            raise _no_form_for("a label_prob other than 'equal'")
+        for name, value in {"weights": weights, "absorb": absorb}.items():
+            if value is not None:
+                raise _no_form_for(name)
+        return options
 
     def _adopt(self, sample: Sample) -> None:
         about = sample.about
@@ -128,16 +106,6 @@ class WangOLS(SampleModel):
             )
             results = WangResults(self, method, relationship, correction)
         return CoefficientWrapper(results)
-
-
-def _plain_options(weights: Any, label_prob: Any, absorb: Any) -> Options:
-    options = Options(label_prob=label_prob)
-    if label_prob is not None and options.label_rule != "equal":
-        raise _no_form_for("a label_prob other than 'equal'")
-    for name, value in {"weights": weights, "absorb": absorb}.items():
-        if value is not None:
-            raise _no_form_for(name)
-    return options
 
 
 def _no_form_for(option: str) -> ValueError:
