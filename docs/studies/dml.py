@@ -113,10 +113,19 @@ def slides_layout(rows):
     return table.T.reset_index(names="")
 
 
-def seed_table(study, path):
+def bonus_model(learner=None):
     """The slides' example: does a cash bonus shorten unemployment, whatever the seed?"""
-    data = pd.read_csv(path).query("tg in (0, 4)").astype({"tg": "category", "dep": "category"})
-    model = DML.from_formula("np.log(inuidur1) ~ tg", data, data.columns.drop(["tg", "inuidur1"]))
+    data = (
+        pd.read_csv(Path(REAL_DATA) / "penn_bonus.csv")
+        .query("tg in (0, 4)")
+        .astype({"tg": "category", "dep": "category"})
+    )
+    controls = data.columns.drop(["tg", "inuidur1"])
+    return DML.from_formula("np.log(inuidur1) ~ tg", data, controls, learner)
+
+
+def seed_table(study):
+    model = bonus_model()
 
     def run(options, rng):
         fit = model.fit(**options, rng=rng, progress=False)
@@ -145,7 +154,7 @@ def main(argv=None):
             rows = [cell.row(study) for cell in TABLES[name]]
             study.table(name, slides_layout(rows) if name == "slides" else pd.DataFrame(rows))
         elif REAL_DATA:
-            study.table(name, seed_table(study, Path(REAL_DATA) / "penn_bonus.csv"))
+            study.table(name, seed_table(study))
         else:
             print("No seeds table: set SM_PPI_DATA to the folder that holds penn_bonus.csv.")
 

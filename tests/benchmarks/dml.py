@@ -4,6 +4,8 @@ from functools import partial
 
 import numpy as np
 
+from docs.studies.common import REAL_DATA
+from docs.studies.dml import bonus_model
 from sm_ppi import DML, datasets
 from tests.benchmarks.case import Case
 
@@ -58,6 +60,13 @@ def default_learner(nobs, n_controls, interface, options):
     return ours, None
 
 
+def on_bonus_data(learner_name):
+    from sklearn import ensemble
+
+    learner = getattr(ensemble, learner_name)()
+    return lambda: bonus_model(learner).fit(rng=0, n_jobs=-1, progress=False), None
+
+
 CASES = [
     *(
         Case(
@@ -97,3 +106,8 @@ CASES = [
         for nobs in (3000, 30_000)
     ),
 ]
+if REAL_DATA:
+    CASES += [
+        Case(f"DML, all defaults, bonus data, two cores, {name}", partial(on_bonus_data, name))
+        for name in ("HistGradientBoostingRegressor", "RandomForestRegressor")
+    ]
