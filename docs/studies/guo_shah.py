@@ -11,6 +11,7 @@ from docs.studies.common import Study
 from sm_ppi import RTSTest, datasets, rts
 
 ALPHA = 0.05
+LEVEL_RUNS, POWER_RUNS = 1000, 100
 QUICK_SIZES = {"n_splits": 4, "n_subsamples": 19}
 EXTREMES = {"normal": "max", "uniform": "min"}
 
@@ -45,65 +46,66 @@ def rates(study, label, run, n_runs):
     return pd.DataFrame(study.repeat(label, run, n_runs, quick_runs=1)).mean()
 
 
-def level_table(study, builders, heading, n_runs):
-    sizes = QUICK_SIZES if study.quick else {"n_splits": 20, "n_subsamples": 99}
+def level_table(study, nulls, n_subsamples):
+    sizes = QUICK_SIZES if study.quick else {"n_subsamples": n_subsamples}
     rows = {
-        name: rates(study, f"level {name}", partial(one_seed, build, sizes), n_runs)
-        for name, build in builders.items()
+        name: rates(study, f"level {name}", partial(one_seed, build, sizes), LEVEL_RUNS)
+        for name, build in nulls.items()
     }
-    return pd.DataFrame(rows).T.reindex(columns=list(figures.COLORS)[:5]).reset_index(names=heading)
+    return pd.DataFrame(rows).T[list(figures.COLORS)[:5]].reset_index(names="Null")
 
 
-def level(study):
-    study.table("level", level_table(study, designs.NULLS, "Null", 1000))
-    study.table("plateau", level_table(study, designs.PLATEAUS, "reference", 200))
-
-
-def over_effects(study, names, sizes, n_runs):
+def over_effects(study, alternatives):
     cells = {}
-    for name in names:
-        build, _, effects = designs.ALTERNATIVES[name]
+    for name, (build, _, effects) in alternatives.items():
         for effect in effects[-1:] if study.quick else effects:
-            run = partial(two_seeds, partial(build, effect=effect), sizes)
-            cells[name, effect] = rates(study, f"power {name} {effect}", run, n_runs)
+            run = partial(
+                two_seeds, partial(build, effect=effect), QUICK_SIZES if study.quick else {}
+            )
+            cells[name, effect] = rates(study, f"power {name} {effect}", run, POWER_RUNS)
     return pd.DataFrame(cells).T.rename_axis(["Design", "effect"])
 
 
-def power(study):
-    sizes = QUICK_SIZES if study.quick else {"n_splits": 50, "n_subsamples": 199}
-    table = over_effects(study, designs.ALTERNATIVES, sizes, 60)
-    curves = table["power"][list(figures.COLORS)]
-    study.figure("guo_shah_power", figures.power_curves(curves, designs.ALTERNATIVES, ALPHA))
-    study.table("power", curves.groupby("Design", sort=False).mean().reset_index())
-    study.table("replicability", replicability(table))
+def level(test, study):
+    study.table(f"{test} level", level_table(study, designs.NULLS[test], 500))
 
 
-def replicability(table):
-    disagreement = table["disagreement"].groupby("Design", sort=False).mean()
-    disagreement["mean / one split"] = disagreement["mean"] / disagreement["one split"]
-    return disagreement[["one split", "mean", "adaptive", "mean / one split"]].reset_index()
+def hard(test, study):
+    study.table(f"{test} hard", level_table(study, designs.HARD_NULLS[test], 99))
 
 
-def at_default_sizes(names, n_runs, table_name, study):
-    """The designs whose verdicts vary most with the seed, again with the default B."""
-    table = over_effects(study, names, QUICK_SIZES if study.quick else {}, n_runs)
-    study.table(table_name, replicability(table))
+def power(test, study):
+    alternatives = designs.ALTERNATIVES[test]
+    table = over_effects(study, alternatives)
+    study.figure(f"guo_shah_{test}", figures.power_curves(table["power"], alternatives, ALPHA))
+    means = table.groupby("Design", sort=False).mean()
+    disagreement = means["disagreement"]
+    relative = disagreement[["mean", "adaptive"]].div(disagreement["one split"], axis=0)
+    study.table(f"{test} power", means["power"].reset_index())
+    study.table(
+        f"{test} seeds",
+        disagreement[["one split", "mean", "adaptive"]]
+        .join(relative.add_suffix(" / one split"))
+        .reset_index(),
+    )
 
 
 def single_split(study):
-    def on_balls(separation, rng):
-        return rts.Unimodality()(datasets.two_balls(separation=separation, rng=rng), rng) <= ALPHA
+    def on_balls(reference, separation, rng):
+        data = datasets.two_balls(separation=separation, rng=rng)
+        return rts.Unimodality(reference)(data, rng) <= ALPHA
 
     def on_median(bend, rng):
         return rts.GoodnessOfFit(0.5)(datasets.bent_regression(bend=bend, rng=rng), rng) >= 1.645
 
     rows = []
     for name, rejects, effects in [
-        ("Two balls", on_balls, (1.25, 1.5)),
+        ("Two balls", partial(on_balls, "matched"), (1.25, 1.5)),
+        ('Two balls, reference="uniform"', partial(on_balls, "uniform"), (1.5,)),
         ("Median regression", on_median, (2, 4)),
     ]:
         for effect in effects:
-            outcomes = study.repeat(f"one split {name} {effect}", partial(rejects, effect), 1000)
+            outcomes = study.repeat(f"one split {name} {effect}", partial(rejects, effect), 5000)
             rows.append((name, f"{effect:g}", np.mean(outcomes)))
     study.table("single", pd.DataFrame(rows, columns=["Design", "effect", "power"]))
 
@@ -129,11 +131,11 @@ def ranks(study):
     study.figure("guo_shah_ranks", figures.before_and_after(fits))
 
 
-PARTS = {part.__name__: part for part in (null, ranks, level, single_split, power)}
-PARTS["default_trial"] = partial(
-    at_default_sizes, ["NoDirectEffect, mean", "NoDirectEffect, spread"], 60, "default trial"
-)
-PARTS["default_balls"] = partial(at_default_sizes, ["Unimodality, balls"], 30, "default balls")
+PARTS = {part.__name__: part for part in (null, ranks, single_split)} | {
+    f"{test}_{part.__name__}": partial(part, test)
+    for part, tests in [(level, designs.NULLS), (hard, designs.HARD_NULLS), (power, designs.NULLS)]
+    for test in tests
+}
 
 
 def main(argv=None):

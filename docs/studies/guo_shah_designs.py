@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 from statsmodels.robust.norms import HuberT
 
 from sm_ppi import RTSTest, datasets, rts
@@ -13,8 +14,8 @@ def split_mean(rng, effect=0.0):
     return RTSTest(datasets.shifted_normal(NOBS, shift=effect, rng=rng), rts.SplitMean())
 
 
-def balls(rng, effect=0.0, reference="matched"):
-    return RTSTest(datasets.two_balls(NOBS, separation=effect, rng=rng), rts.Unimodality(reference))
+def balls(rng, effect=0.0):
+    return RTSTest(datasets.two_balls(NOBS, separation=effect, rng=rng), rts.Unimodality())
 
 
 def t_clusters(rng, effect=0.0):
@@ -25,9 +26,57 @@ def counts(rng):
     return RTSTest(rng.poisson(2, (NOBS, 10)), rts.Unimodality())
 
 
+def along_a_line(draw, rng, reference="matched"):
+    """A law of about unit range along the first column, and normal noise in nine others."""
+    points = np.column_stack([draw(rng), rng.normal(0, 0.1, (NOBS, 9))])
+    return RTSTest(points, rts.Unimodality(reference))
+
+
+def uniform(rng):
+    return rng.random(NOBS)
+
+
+def noisy_uniform(rng):
+    return rng.random(NOBS) + 0.06 * rng.standard_t(2, NOBS)
+
+
+def cluster_and_uniform(rng):
+    return np.where(rng.random(NOBS) < 0.25, rng.normal(0, 0.08, NOBS), rng.random(NOBS))
+
+
+def step(rng):
+    return rng.random(NOBS) * np.where(rng.random(NOBS) < 0.06, 0.36, 1)
+
+
+def rare_cluster(rng, effect):
+    def draw(rng):
+        return 0.25 * rng.normal(2 * effect * (rng.random(NOBS) < 0.1))
+
+    return along_a_line(draw, rng)
+
+
 def regression(rng, effect=0.0, quantile=None, loss=None):
     data = datasets.bent_regression(NOBS, bend=effect, quantile=quantile or 0.5, rng=rng)
     return RTSTest(data, rts.GoodnessOfFit(quantile, loss))
+
+
+def skewed_regression(n_columns, rng):
+    """Lognormal covariates, and exponential noise that grows with the first."""
+    exog = rng.lognormal(size=(NOBS, n_columns))
+    endog = exog.sum(axis=1) + (0.2 + exog[:, 0]) * (rng.exponential(size=NOBS) - 1)
+    return RTSTest(np.column_stack([endog, exog]), rts.GoodnessOfFit())
+
+
+def rare_levels(quantile, rng):
+    """A factor whose levels each have half the rows of the last."""
+    data = datasets.bent_regression(NOBS, 3, quantile=quantile or 0.5, rng=rng)
+    dummies = rng.geometric(0.5, (NOBS, 1)) == np.arange(2, 11)
+    return RTSTest(np.column_stack([data, dummies]), rts.GoodnessOfFit(quantile))
+
+
+def few_rows(quantile, rng):
+    data = datasets.bent_regression(200, 3, quantile=quantile or 0.5, rng=rng)
+    return RTSTest(data, rts.GoodnessOfFit(quantile))
 
 
 def trial(rng, effect=0.0, kind="shift", fitted=False):
@@ -39,30 +88,53 @@ def trial(rng, effect=0.0, kind="shift", fitted=False):
 median_regression = partial(regression, quantile=0.5)
 
 NULLS = {
-    "SplitMean": split_mean,
-    "Unimodality, ball": balls,
-    "Unimodality, multivariate t": t_clusters,
-    "Unimodality, Poisson counts": counts,
-    "GoodnessOfFit, least squares": regression,
-    "GoodnessOfFit, median": median_regression,
-    "GoodnessOfFit, q = 0.9": partial(regression, quantile=0.9),
-    "GoodnessOfFit, Huber": partial(regression, loss=HuberT()),
-    "NoDirectEffect, known propensities": trial,
-    "NoDirectEffect, fitted propensities": partial(trial, fitted=True),
+    "mean": {"Correlated normal": split_mean},
+    "clusters": {
+        "Ball": balls,
+        "Multivariate t": t_clusters,
+        "Poisson counts": counts,
+    },
+    "fit": {
+        "Least squares": regression,
+        "Median": median_regression,
+        "q = 0.9": partial(regression, quantile=0.9),
+        "Huber": partial(regression, loss=HuberT()),
+    },
+    "trial": {"Known propensities": trial, "Fitted propensities": partial(trial, fitted=True)},
 }
 
-# Unimodal, but only just: the density has no curvature at its peak.
-PLATEAUS = {
-    "matched": partial(balls, effect=1.0),
-    "uniform": partial(balls, effect=1.0, reference="uniform"),
+# Nulls that strain a test's approximations.
+HARD_NULLS = {
+    "clusters": {
+        "Uniform": partial(along_a_line, uniform),
+        "Uniform plus t noise": partial(along_a_line, noisy_uniform),
+        "A cluster at the end of a uniform": partial(along_a_line, cluster_and_uniform),
+        "Two balls that just merge": partial(balls, effect=1.0),
+        "Two t clusters that just merge": partial(t_clusters, effect=0.8),
+        "A low step": partial(along_a_line, step),
+        'A low step, reference="uniform"': partial(along_a_line, step, reference="uniform"),
+    },
+    "fit": {
+        "One skewed covariate": partial(skewed_regression, 1),
+        "Five skewed covariates": partial(skewed_regression, 5),
+        "Rare levels": partial(rare_levels, None),
+        "Rare levels, q = 0.9": partial(rare_levels, 0.9),
+        "200 rows": partial(few_rows, None),
+        "200 rows, q = 0.9": partial(few_rows, 0.9),
+    },
 }
 
-# The builder, the name of its effect, and the effects tried beside zero.
+# The builder, the name of its effect, and the effects tried.
 ALTERNATIVES = {
-    "SplitMean": (split_mean, "shift", (2, 3, 4, 5)),
-    "Unimodality, balls": (balls, "separation", (1.1, 1.25, 1.4, 1.5)),
-    "Unimodality, multivariate t": (t_clusters, "separation", (0.9, 1.0, 1.1, 1.25)),
-    "GoodnessOfFit, median": (median_regression, "bend", (1, 2, 3, 4)),
-    "NoDirectEffect, mean": (trial, "shift", (0.1, 0.2, 0.3, 0.4)),
-    "NoDirectEffect, spread": (partial(trial, kind="spread"), "spread", (0.1, 0.2, 0.3, 0.45)),
+    "mean": {"Shifted normal": (split_mean, "shift", (2, 3, 4, 5))},
+    "clusters": {
+        "Two balls": (balls, "separation", (1.25, 1.35, 1.4, 1.5)),
+        "Two t clusters": (t_clusters, "separation", (1.1, 1.2, 1.3, 1.4)),
+        "One row in ten apart": (rare_cluster, "separation", (2.0, 2.15, 2.3, 2.45)),
+    },
+    "fit": {"Median regression": (median_regression, "bend", (1, 2, 3, 4))},
+    "trial": {
+        "Effect on the mean": (trial, "shift", (0.1, 0.2, 0.3, 0.4)),
+        "Effect on the spread": (partial(trial, kind="spread"), "spread", (0.1, 0.2, 0.3, 0.45)),
+    },
 }

@@ -15,15 +15,14 @@ COLORS = {
 
 
 def power_curves(curves, alternatives, alpha):
-    figure = Figure(figsize=(11, 6.5), layout="constrained")
-    axes = figure.subplots(2, 3, sharey=True)
+    figure = Figure(figsize=(9, 3.8), layout="constrained")
+    axes = figure.subplots(1, len(alternatives), sharey=True, squeeze=False)
     for ax, (name, (_, effect, _)) in zip(axes.flat, alternatives.items(), strict=True):
-        for method, curve in curves.loc[name].dropna(axis=1).items():
+        for method, curve in curves.loc[name].items():
             ax.plot(curve, marker="o", markersize=4, color=COLORS[method], label=method)
         ax.axhline(alpha, color="0.5", linestyle=":", label=f"level {alpha}")
         ax.set(title=name, xlabel=effect, ylim=(-0.03, 1.03))
-    for ax in axes[:, 0]:
-        ax.set_ylabel("share of runs that reject")
+    axes[0, 0].set_ylabel("share of runs that reject")
     figure.legend(*axes[-1, -1].get_legend_handles_labels(), loc="outside lower center", ncols=7)
     return figure
 

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from sm_ppi.rts.runner import run_tasks
-from sm_ppi.rts.statistics.base import Evaluator
+from sm_ppi.rts.statistics.base import Evaluator, Imitation, batches
 from sm_ppi.rts.subsampling import Round, plan_rounds, stream
 
-FLOATS_AT_ONCE = 4_000_000
 SPLITS_PER_TASK = 10
 MAX_UNDEFINED = 0.2
 
@@ -41,26 +40,38 @@ def evaluate(
         *full,
         *plan_rounds(evaluator.nobs, size, n_subsamples, seed),
     ]
-    done = run_tasks(_run, (evaluator, n_splits), tasks, n_jobs=n_jobs, progress=progress)
+    imitation = evaluator.imitate(n_splits) if evaluator.imitate else None
+    done = run_tasks(
+        _run, (evaluator, imitation, n_splits), tasks, n_jobs=n_jobs, progress=progress
+    )
     return np.concatenate(done[: len(full)]), np.vstack(done[len(full) :])
 
 
-def _run(shared: tuple[Evaluator, int], task: _FullSample | Round) -> np.ndarray:
-    evaluator, n_splits = shared
+def _run(shared: tuple[Evaluator, Imitation | None, int], task: _FullSample | Round) -> np.ndarray:
+    evaluator, imitation, n_splits = shared
     if isinstance(task, _FullSample):
         rng = stream(task.seed, 0, task.start)
-        return _compute(evaluator, np.arange(evaluator.nobs), task.n_splits, rng)
+        return _compute(evaluator, None, np.arange(evaluator.nobs), task.n_splits, rng)
     subsamples, rng = task.draw()
-    return np.array([_compute(evaluator, rows, n_splits, rng) for rows in subsamples])
+    return np.array([_compute(evaluator, imitation, rows, n_splits, rng) for rows in subsamples])
 
 
 def _compute(
-    evaluator: Evaluator, rows: np.ndarray, n_splits: int, rng: np.random.Generator
+    evaluator: Evaluator,
+    imitation: Imitation | None,
+    rows: np.ndarray,
+    n_splits: int,
+    rng: np.random.Generator,
 ) -> np.ndarray:
-    batch = max(FLOATS_AT_ONCE // max(evaluator.width * len(rows), 1), 1)
-    counts = [min(batch, n_splits - start) for start in range(0, n_splits, batch)]
     try:
-        return np.concatenate([evaluator.compute(rows, count, rng) for count in counts])
+        return np.concatenate(
+            [
+                imitation(rows, batch, rng)
+                if imitation
+                else evaluator.compute(rows, len(batch), rng)
+                for batch in batches(n_splits, evaluator.width * len(rows))
+            ]
+        )
     except Exception as error:
         if len(rows) == evaluator.nobs:
             error.add_note(f"RTSTest: this happened on the full sample of {len(rows)} rows.")

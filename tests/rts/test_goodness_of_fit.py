@@ -14,6 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier, ExtraTreeRegressor
 from statsmodels.robust import norms
 
+from docs.studies.guo_shah_designs import skewed_regression
 from sm_ppi import RTSTest, datasets, rts
 from sm_ppi.rts.statistics.losses import RobustLoss
 from sm_ppi.rts.statistics.quantile_fit import fit_quantiles
@@ -57,6 +58,13 @@ def test_one_split_is_standard_under_heteroskedasticity_and_rare_levels(options)
         z_scores.append(model.evaluator.compute(np.arange(400), 4, rng))
     assert abs(np.mean(z_scores)) < 0.27  # three standard errors
     assert 0.8 < np.std(z_scores) < 1.15
+
+
+def test_one_split_is_standard_when_a_few_far_rows_hold_most_of_the_noise():
+    rng = np.random.default_rng(0)
+    models = (skewed_regression(1, rng) for _ in range(500))
+    z_scores = [model.evaluator.compute(np.arange(model.nobs), 4, rng) for model in models]
+    assert np.std(z_scores) == pytest.approx(1, abs=0.07)  # 1.14 if all rows count alike
 
 
 def test_subsamples_reproduce_the_spread_of_the_full_sample_mean():

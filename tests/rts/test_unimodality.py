@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from sklearn.cluster import KMeans
 
+from docs.studies import guo_shah_designs as designs
 from sm_ppi import RTSTest, datasets, rts
-from sm_ppi.rts.statistics.rounding import NOISE_PER_STEP, blur_variances
+from sm_ppi.rts.statistics import projections
 from sm_ppi.rts.statistics.two_means import two_means_directions
 
 pytest.importorskip("diptest")
@@ -36,16 +37,65 @@ def test_one_split_is_calibrated(draw):
     assert 0.44 < pvalues.mean() < 0.6
 
 
-def test_the_uniform_reference_holds_on_a_plateau():
-    def plateau(rng):
-        return rng.random(NOBS) + rng.normal(0, 0.1, NOBS)
+def with_outliers(rng):
+    return np.where(rng.random(1000) < 0.02, rng.normal(0, 30, 1000), rng.random(1000))
 
-    assert np.mean(split_pvalues(plateau, 60, rts.Unimodality("uniform")) <= 0.05) < 0.05
+
+def two_digits(rng):
+    return [float(f"{value:.2g}") for value in rng.lognormal(2.3, 0.5, 3000)]
+
+
+@pytest.mark.parametrize(
+    "draw, reference",
+    [
+        (designs.noisy_uniform, "matched"),
+        (designs.cluster_and_uniform, "matched"),
+        (with_outliers, "matched"),
+        (lambda rng: 2.8 * rng.random(1000) + rng.random(1000), "matched"),
+        (lambda rng: rng.chisquare(0.5, (1000, 3)), "matched"),
+        (two_digits, "matched"),
+        (lambda rng: np.log1p(rng.poisson(4, 3000)), "matched"),
+        (designs.step, "uniform"),
+    ],
+    ids=["plateau", "shelf", "outliers", "trapezoid", "sharp", "two digits", "log counts", "step"],
+)
+def test_one_mode_of_an_awkward_shape_is_not_taken_for_two(draw, reference):
+    rng, statistic = np.random.default_rng(0), rts.Unimodality(reference)
+    pvalues = np.array([statistic(draw(rng), rng) for _ in range(300)])
+    assert np.mean(pvalues <= 0.05) < 0.088  # three standard errors over
+
+
+def test_subsamples_reproduce_the_spread_of_the_full_sample_mean():
+    def draw(rng):
+        return np.column_stack([7 * rng.random(1000), rng.normal(size=(1000, 29))])
+
+    truth = split_pvalues(draw, 150).mean(axis=1).std()
+    model = RTSTest(draw(np.random.default_rng(1)), rts.Unimodality())
+    estimated = model.fit(n_splits=10, n_subsamples=300, rng=0).null_distribution.std()
+    assert estimated == pytest.approx(truth, rel=0.12)
 
 
 def test_power_of_one_split():
-    pvalues = split_pvalues(lambda rng: datasets.two_balls(separation=1.5, rng=rng), 80)
-    assert np.mean(pvalues <= 0.05) >= 0.88
+    rng, statistic = np.random.default_rng(0), rts.Unimodality()
+    pvalues = [statistic(datasets.two_balls(separation=1.5, rng=rng), rng) for _ in range(1500)]
+    assert np.mean(np.less_equal(pvalues, 0.05)) >= 0.88
+
+
+def test_a_rare_cluster_is_found():
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(1000, 5))
+    points[:30, 0] += 8
+    assert RTSTest(points, rts.Unimodality()).fit(n_subsamples=99, rng=0).pvalue == 0.01
+
+
+@pytest.mark.parametrize("most_hunters", [100, 1000])
+def test_no_row_is_projected_on_a_direction_that_it_helped_to_find(most_hunters, monkeypatch):
+    monkeypatch.setattr(projections, "MOST_HUNTERS", most_hunters)
+    rng = np.random.default_rng(0)
+    cloud = projections.Cloud(rng.normal(size=(200, 2000)))
+    # With so many columns, a row that helped would lie several times farther out.
+    for along in cloud.project(cloud.hunt(20, rng), np.arange(200), rng):
+        assert np.sqrt(2000) * along.std() == pytest.approx(1, abs=0.1)
 
 
 @pytest.mark.parametrize(
@@ -75,13 +125,6 @@ def test_two_means_agrees_with_scikit_learn_and_sees_only_its_rows(n_columns):
     rng = np.random.default_rng(0)
     points = datasets.two_balls(100, n_columns, separation=4, rng=rng)
     points[60:] *= 1000
-    direction = two_means_directions(points, np.arange(60)[None], rng)[0]
+    direction = two_means_directions(points, np.arange(100)[None] < 60, rng)[0]
     first, second = KMeans(2, n_init=5, random_state=0).fit(points[:60]).cluster_centers_
     assert np.abs(direction) == pytest.approx(np.abs(first - second))
-
-
-def test_only_tied_values_are_blurred():
-    column = np.array([[0.3], [0.1 + 0.2], [0.5], [0.5], [9], [9], [10]])
-    steps = np.sqrt(blur_variances(column)[:, 0]) / NOISE_PER_STEP
-    assert steps == pytest.approx([0.2, 0.2, 0.2, 0.2, 1, 1, 0])
-    assert blur_variances(np.arange(5.0)[:, None]) is None

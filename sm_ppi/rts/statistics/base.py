@@ -13,6 +13,10 @@ from sm_ppi.rts.subsampling import Seed, default_subsample_size
 # Between splits of the built-in statistics, the dependence has settled by this many rows.
 SETTLED_SIZE = 2000
 FEWEST_ROWS = 10
+FLOATS_AT_ONCE = 4_000_000
+
+# (a subsample's row numbers, which of the L splits, generator) -> one value for each split
+Imitation = Callable[[np.ndarray, range, np.random.Generator], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class Evaluator:
     # Further results by attribute name, and sentences for the summary.
     extras: Mapping[str, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    # L -> what subsamples run in place of ``compute``, where that would understate the dependence.
+    imitate: Callable[[int], Imitation] | None = None
 
 
 class Statistic(ABC):
@@ -54,6 +60,12 @@ class Statistic(ABC):
         evaluator = self.bind(Source(data))
         check_size(evaluator, evaluator.nobs)
         return float(evaluator.compute(np.arange(evaluator.nobs), 1, np.random.default_rng(rng))[0])
+
+
+def batches(n_splits: int, floats_per_split: int) -> list[range]:
+    """The splits, in runs that are short enough to compute at once."""
+    size = max(FLOATS_AT_ONCE // max(floats_per_split, 1), 1)
+    return [range(n_splits)[start : start + size] for start in range(0, n_splits, size)]
 
 
 def settled_size(nobs: float) -> int:

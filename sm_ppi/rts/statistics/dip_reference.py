@@ -1,70 +1,63 @@
-"""P-values for the dip, from unimodal references that are simulated once for each sample size."""
+"""P-values for the dips, from unimodal references that are simulated once for each sample size."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 from scipy import special
 
-from sm_ppi.rts.statistics.dip import bimodality, flatness
+from sm_ppi.rts.statistics.dip import dips, flatness
 from sm_ppi.rts.statistics.splits import soften
 from sm_ppi.rts.subsampling import stream
 
-Shape = tuple[int, int]
-
-# Cheng and Hall's family, from peaked to flat.
-REFERENCES: tuple[Callable[[np.random.Generator, Shape], np.ndarray], ...] = (
-    lambda rng, shape: rng.standard_t(2, shape),
-    lambda rng, shape: rng.standard_t(5, shape),
-    lambda rng, shape: rng.standard_normal(shape),
-    lambda rng, shape: rng.beta(4, 4, shape),
-    lambda rng, shape: rng.beta(2, 2, shape),
-    lambda rng, shape: rng.random(shape),
-)
-UNIFORM = len(REFERENCES) - 1
-N_BATCHES, BATCH = 80, 50
+N_BATCHES, BATCH = 100, 100
 NORMAL_SCORES = special.ndtri((np.arange(N_BATCHES * BATCH) + 0.5) / (N_BATCHES * BATCH))
-# Root n times the dip shrinks with n under a rounded peak and settles under a flat one, so the
-# references of this size serve larger samples and err on the safe side.
+# The dips shrink with n under a rounded peak and settle under a flat one, so the references of
+# this size serve larger samples and err on the safe side.
 LARGEST_SIMULATED = 1500
+# Between these, the reference moves from the normal to the uniform.
+FLATNESS_RANGE = (0.69, 0.74)
 
 
 @dataclass(frozen=True)
-class Reference:
-    """The simulated law of ``bimodality`` for one shape and size."""
+class References:
+    """The simulated laws of the largest dip in samples of one size."""
 
-    ordered: np.ndarray
-    spread: float
-    typical_flatness: float
-
-    def z_scores(self, values: np.ndarray) -> np.ndarray:
-        """Normal scores, continued past the simulated range so that they never tie."""
-        beyond = np.maximum(values - self.ordered[-1], 0) / self.spread
-        return np.interp(values, self.ordered, NORMAL_SCORES) + soften(beyond, 10)
+    center: np.ndarray
+    unit: np.ndarray
+    normal: np.ndarray
+    uniform: np.ndarray
 
 
-@lru_cache(maxsize=128)
-def reference(number: int, size: int) -> Reference:
+def _largest(values: np.ndarray, center: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    return ((values - center) / unit).max(axis=1)
+
+
+@lru_cache(maxsize=64)
+def references(size: int) -> References:
     # A table of constants: its seed is fixed so that every worker builds the same one.
-    rng = stream(0, number, size)
-    batches = (np.sort(REFERENCES[number](rng, (BATCH, size))) for _ in range(N_BATCHES))
-    values, shapes = np.hstack([(bimodality(batch), flatness(batch)) for batch in batches])
-    return Reference(np.sort(values), float(values.std()), float(np.median(shapes)))
+    rng = stream(0, size)
+    normal, uniform = (
+        np.vstack([dips(np.sort(draw((BATCH, size)))) for _ in range(N_BATCHES)])
+        for draw in (rng.standard_normal, rng.random)
+    )
+    center, upper = np.quantile(uniform, [0.5, 0.95], axis=0)
+    unit = upper - center
+    return References(
+        center, unit, *(np.sort(_largest(each, center, unit)) for each in (normal, uniform))
+    )
 
 
 def dip_pvalues(samples: np.ndarray, *, worst_case: bool = False) -> np.ndarray:
-    """Test each sorted row against the references of its own flatness, or against the uniform."""
-    size = min(samples.shape[1], LARGEST_SIMULATED)
-    values = bimodality(samples)
-    if worst_case:
-        return special.ndtr(-reference(UNIFORM, size).z_scores(values))
-    references = [reference(number, size) for number in range(len(REFERENCES))]
-    anchors = [each.typical_flatness for each in references]
-    # Half of all uniform samples look less flat than the typical one, and need its reference too.
-    anchors[-1] = (anchors[-2] + anchors[-1]) / 2
-    position = np.interp(flatness(samples), anchors, range(len(references)))
-    z_scores = np.zeros(len(samples))
-    for number, each in enumerate(references):
-        z_scores += np.maximum(1 - np.abs(position - number), 0) * each.z_scores(values)
-    return special.ndtr(-z_scores)
+    """Test each sorted row against a reference of its own flatness, or against the uniform."""
+    tables = references(min(samples.shape[1], LARGEST_SIMULATED))
+    values = _largest(dips(samples), tables.center, tables.unit)
+    flat = 1.0 if worst_case else np.interp(flatness(samples), FLATNESS_RANGE, (0, 1))
+    z_scores = flat * _z_scores(values, tables.uniform)
+    return special.ndtr(-z_scores - (1 - flat) * _z_scores(values, tables.normal))
+
+
+def _z_scores(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    """Normal scores, continued past the simulated range so that they never tie."""
+    beyond = np.maximum(values - ordered[-1], 0)
+    return np.interp(values, ordered, NORMAL_SCORES) + soften(beyond, 10)

@@ -11,7 +11,7 @@ from sm_ppi.rts.statistics.base import Evaluator, Statistic, settled_size
 from sm_ppi.rts.statistics.learners import CosineSmoother, Hunter, ScikitHunter
 from sm_ppi.rts.statistics.losses import CheckLoss, Loss, RobustLoss, SquaredLoss, unit_residuals
 from sm_ppi.rts.statistics.regression import orthonormal_basis
-from sm_ppi.rts.statistics.score_test import ScoreTest
+from sm_ppi.rts.statistics.score_test import ScoreTest, outlier_weights
 
 MAX_COEFFICIENTS = 300
 SPARE_ROWS = 5
@@ -78,8 +78,10 @@ class GoodnessOfFit(Statistic):
             else ScikitHunter(covariates, self.learner)
         )
         tail = 0.5 if self.quantile is None else min(self.quantile, 1 - self.quantile)
+        resid = unit_residuals(basis, endog, loss)
+        test = ScoreTest(basis, resid, outlier_weights(covariates), loss, hunter)
         return Evaluator(
-            ScoreTest(basis, unit_residuals(basis, endog, loss), loss, hunter).z_scores,
+            test.z_scores,
             nobs,
             n_dropped,
             max(settled_size(nobs), round(ENOUGH_BEYOND / tail)),
@@ -90,6 +92,7 @@ class GoodnessOfFit(Statistic):
             if_undefined="The learner predicted nothing outside the model: make it more flexible "
             "(a linear one cannot work), or raise subsample_size.",
             notes=(f"The model has {rank} coefficients and is fitted by {loss.name}.",),
+            imitate=test.imitate,
         )
 
 

@@ -23,8 +23,8 @@ class Loss(Protocol):
     def fit(self, exog: np.ndarray, endog: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The residuals, and the gradient of the loss at each."""
 
-    def curvature(self, resid: np.ndarray) -> np.ndarray | None:
-        """How much each row's gradient follows the fit, up to a factor; None if all alike."""
+    def curvature(self, resid: np.ndarray) -> np.ndarray:
+        """How much each row's gradient follows the fit, up to a factor."""
 
 
 class SquaredLoss:
@@ -34,8 +34,8 @@ class SquaredLoss:
         resid = residuals(exog, endog)
         return resid, resid
 
-    def curvature(self, resid: np.ndarray) -> None:
-        return None
+    def curvature(self, resid: np.ndarray) -> np.ndarray:
+        return np.ones_like(resid)
 
 
 @dataclass(frozen=True)

@@ -1,27 +1,43 @@
-"""How coarsely each value was recorded, judged from the ties in its column."""
+"""Hide how coarsely each value was recorded, judged from the ties in its column."""
 
 import numpy as np
 
-# Normal noise of this many grid steps leaves a ripple of 0.2% on a lattice, and merges 0 with 1.
-NOISE_PER_STEP = 0.6
+from sm_ppi.rts.subsampling import stream
+
+# Normal noise of this many typical cells rounds off the steps that spreading leaves.
+NOISE_PER_CELL = 0.4
 SAME_VALUE = 1e-12
 
 
-def blur_variances(points: np.ndarray) -> np.ndarray | None:
-    """For each entry, the variance of the noise that hides its rounding. None without ties."""
-    variances = np.column_stack([(NOISE_PER_STEP * _steps(column)) ** 2 for column in points.T])
-    return variances if variances.any() else None
+def spread_ties(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each tied value at a random place in its cell, and a variance of noise for each column.
+
+    Noise alone would leave ripples wherever the grid changes, as with significant digits.
+    """
+    spread, variances, rng = points, np.zeros(points.shape[1]), stream(0)
+    for number, column in enumerate(points.T):
+        below, above = cells(column)
+        if below.any():
+            spread = points.copy() if spread is points else spread
+            spread[:, number] += rng.uniform(-below, above)
+            variances[number] = (NOISE_PER_CELL * np.median(below + above)) ** 2
+    return spread, variances
 
 
-def _steps(column: np.ndarray) -> np.ndarray:
-    """A tied value's distance to the nearest other one, which also suits logs of counts."""
+def cells(column: np.ndarray) -> np.ndarray:
+    """How far below and above each tied value its cell reaches: halfway to the next value.
+
+    A gap counts for at most twice the wider one beside it, so no cell bridges two clusters.
+    """
     order = np.argsort(column)
     gaps = np.diff(column[order])
     is_new = gaps > SAME_VALUE * np.abs(column).max()
-    steps = np.zeros(len(column))
-    if is_new.any():
+    reach = np.zeros((2, len(column)))
+    if is_new.any() and not is_new.all():
         value_number = np.concatenate([[0], np.cumsum(is_new)])
-        between = np.concatenate([[np.inf], gaps[is_new], [np.inf]])
-        nearest = np.minimum(between[:-1], between[1:])
-        steps[order] = np.where(np.bincount(value_number) > 1, nearest, 0.0)[value_number]
-    return steps
+        between = np.pad(gaps[is_new], 1, mode="reflect")
+        capped = np.minimum(between[1:-1], 2 * np.maximum(between[:-2], between[2:]))
+        sides = np.pad(capped, 1, mode="edge")
+        steps = np.array([sides[:-1], sides[1:]])
+        reach[:, order] = (steps * (np.bincount(value_number) > 1) / 2)[:, value_number]
+    return reach

@@ -1,7 +1,10 @@
 """The score test of a linear model against the direction that a learner found on other rows."""
 
+from functools import partial
+
 import numpy as np
 
+from sm_ppi.rts.statistics.base import Imitation
 from sm_ppi.rts.statistics.learners import Hunter
 from sm_ppi.rts.statistics.losses import Loss
 from sm_ppi.rts.statistics.regression import leverages, residuals
@@ -9,6 +12,8 @@ from sm_ppi.rts.statistics.splits import random_split, ratio
 from sm_ppi.rts.subsampling import stream
 
 N_STORED_SPLITS = 8
+# From the median, in widths of a covariate's central 80%: 3.8 standard deviations if it is normal.
+FAR_OUT = 1.5
 # Below this share of its size, what is left of a prediction is rounding error.
 NOTHING_LEFT = 1e-6
 
@@ -20,37 +25,52 @@ class ScoreTest:
     splits look less dependent than they are, and the test would reject too often.
     """
 
-    def __init__(self, basis: np.ndarray, endog: np.ndarray, loss: Loss, hunter: Hunter) -> None:
-        self.basis, self.endog, self.loss, self.hunter = basis, endog, loss, hunter
-        self.stored = np.empty((N_STORED_SPLITS, len(endog)))
-        rng = stream(0)
-        for gradient in self.stored:
-            for half in random_split(len(endog), 1, rng):
-                gradient[half] = loss.fit(basis[half], endog[half])[1]
+    def __init__(
+        self, basis: np.ndarray, endog: np.ndarray, weights: np.ndarray, loss: Loss, hunter: Hunter
+    ) -> None:
+        self.basis, self.endog, self.weights = basis, endog, weights
+        self.loss, self.hunter = loss, hunter
 
     def z_scores(self, rows: np.ndarray, n_splits: int, rng: np.random.Generator) -> np.ndarray:
         train, test = random_split(len(rows), n_splits, rng)
-        z_scores = self._refitted if len(rows) == len(self.endog) else self._borrowed
-        return z_scores(rows, train, test, rng)
-
-    def _refitted(
-        self, rows: np.ndarray, train: np.ndarray, test: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
         _, seen = self.loss.fit(self.basis[rows[train]], self.endog[rows[train]])
         prediction = self.hunter(rows, train, seen, test, rng)
         exog = self.basis[rows[test]]
         resid, gradient = self.loss.fit(exog, self.endog[rows[test]])
         # With these weights, the error in the fitted coefficients leaves the score unmoved.
-        new = residuals(exog, prediction, self.loss.curvature(resid))
+        weights = self.weights[rows[test]]
+        new = weights * residuals(exog, prediction, weights * self.loss.curvature(resid))
         return _studentize(prediction, new, gradient, np.maximum(1 - leverages(exog), NOTHING_LEFT))
 
+    def imitate(self, n_splits: int) -> Imitation:
+        stored, rng = np.empty((N_STORED_SPLITS, len(self.endog))), stream(0)
+        for gradient in stored:
+            for half in random_split(len(self.endog), 1, rng):
+                gradient[half] = self.loss.fit(self.basis[half], self.endog[half])[1]
+        return partial(self._borrowed, stored)
+
     def _borrowed(
-        self, rows: np.ndarray, train: np.ndarray, test: np.ndarray, rng: np.random.Generator
+        self, stored: np.ndarray, rows: np.ndarray, splits: range, rng: np.random.Generator
     ) -> np.ndarray:
+        train, test = random_split(len(rows), len(splits), rng)
         first, second = rng.integers(N_STORED_SPLITS, size=(2, len(train), 1))
-        seen = _centered(self.stored[first, rows[train]])
+        seen = _centered(stored[first, rows[train]])
         prediction = self.hunter(rows, train, seen, test, rng)
-        return _studentize(prediction, _centered(prediction), self.stored[second, rows[test]], 1.0)
+        new = self.weights[rows[test]] * _centered(prediction)
+        return _studentize(prediction, new, stored[second, rows[test]], 1.0)
+
+
+def outlier_weights(covariates: np.ndarray) -> np.ndarray:
+    """Less than 1 for rows far out in a covariate.
+
+    Noise tends to grow there, and a score that rests on a few such rows is far from normal.
+    """
+    farthest = np.ones(len(covariates))
+    for column in covariates.T:
+        low, median, high = np.quantile(column, [0.1, 0.5, 0.9])
+        if high > low:
+            farthest = np.maximum(farthest, np.abs(column - median) / (FAR_OUT * (high - low)))
+    return farthest**-2
 
 
 def _centered(values: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sm_ppi.rts.statistics.splits import ratio, spread
+from sm_ppi.rts.statistics.splits import ratio
 
 POWER_STEPS = 10
 LLOYD_STEPS = 3
@@ -11,14 +11,14 @@ LLOYD_STEPS = 3
 def two_means_directions(
     points: np.ndarray, subsets: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """One direction for each row of ``subsets``, from the points that it numbers and no others.
+    """One direction for each row of the mask ``subsets``, from those points and no others.
 
     Lloyd's steps start from a cut across the first principal axis, which leaves them little to do.
     """
     nobs, n_columns = points.shape
     gram = points @ points.T if 2 * n_columns > nobs else None
-    member = spread(1.0, subsets, nobs)
-    size = subsets.shape[1]
+    member = subsets.astype(float)
+    size = member.sum(axis=1, keepdims=True)
 
     def positions(weights: np.ndarray) -> np.ndarray:
         """Each subset along the direction ``weights @ points``, centered on its own mean."""
@@ -27,8 +27,8 @@ def two_means_directions(
         along *= member
         return along
 
-    noise = rng.standard_normal(subsets.shape)
-    along = spread(noise - noise.mean(axis=1, keepdims=True), subsets, nobs)
+    noise = rng.standard_normal(nobs)
+    along = member * (noise - (member @ noise)[:, None] / size)
     for _ in range(POWER_STEPS):
         along = positions(along)
         along *= ratio(np.ones(1), np.sqrt(np.vecdot(along, along)), 0.0)[:, None]

@@ -1,37 +1,30 @@
 """Hunt for two clusters with 2-means, and test the dip between them on other rows."""
 
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
+from scipy import special
 
 from sm_ppi.rts.source import Source
-from sm_ppi.rts.statistics.base import Evaluator, Statistic, settled_size
+from sm_ppi.rts.statistics.base import Evaluator, Imitation, Statistic, batches, settled_size
 from sm_ppi.rts.statistics.dip_reference import dip_pvalues
-from sm_ppi.rts.statistics.rounding import blur_variances
-from sm_ppi.rts.statistics.splits import random_split
-from sm_ppi.rts.statistics.two_means import two_means_directions
+from sm_ppi.rts.statistics.projections import Cloud, Hunts
+from sm_ppi.rts.statistics.splits import ratio
+from sm_ppi.rts.statistics.trough import Troughs
+from sm_ppi.rts.subsampling import stream
 
-# A direction is found with fewer rows than a dip is.
-HUNTING_SHARE = 0.3
-# In the hunt, rows are pulled in to this many typical distances from the center, or else 2-means
-# spends a cluster on one outlier.
-REACH = 3.0
 FEWEST_ROWS = 14
-
-FLAT_TOP_NOTE = (
-    "The dip is calibrated for a rounded peak, and a plateau with sloping sides can pass for two "
-    "modes. Unimodality(reference='uniform') rules that out, with less power."
-)
+WIDTH = 16
 
 
 @dataclass(frozen=True)
 class Unimodality(Statistic):
     """Test that the rows form one cluster. Gives p-values, and needs the ``dip`` extra.
 
-    ``reference="matched"`` compares the dip with unimodal laws whose tails are like the data's.
-    ``"uniform"`` compares it with the worst case. As in any clustering, the columns should be on
-    comparable scales.
+    ``reference="matched"`` calibrates by unimodal laws shaped like the data, and ``"uniform"`` by
+    the worst case. As in any clustering, the columns should be on comparable scales.
 
     >>> from sm_ppi import RTSTest, rts
     >>> from sm_ppi.datasets import two_balls
@@ -53,41 +46,66 @@ class Unimodality(Statistic):
         points, n_dropped = source.points()
         if not np.ptp(points, axis=0).any():
             raise ValueError("every column is constant, so there are no clusters to look for.")
-        hunt = _DipHunt(points, worst_case=self.reference == "uniform")
-        notes = [] if hunt.worst_case else [FLAT_TOP_NOTE]
-        if hunt.blur is not None:
-            notes.append("Tied values were blurred by about their distance to the next value.")
+        cloud = Cloud(points)
+        hunt = _DipHunt(cloud, worst_case=self.reference == "uniform")
+        blurred = "Tied values were blurred by about their distance to the next value."
         return Evaluator(
             hunt.pvalues,
             len(points),
             n_dropped,
             settled_size(len(points)),
             min_size=FEWEST_ROWS,
-            width=8,
+            width=WIDTH,
             if_undefined="Most rows are alike, so 2-means finds nothing. Raise subsample_size.",
-            notes=tuple(notes),
+            notes=(blurred,) if cloud.has_ties else (),
+            imitate=hunt.imitate,
         )
 
 
 class _DipHunt:
-    def __init__(self, points: np.ndarray, worst_case: bool) -> None:
-        self.worst_case = worst_case
-        blur = blur_variances(points)
-        centered = points - np.median(points, axis=0)
-        distances = np.linalg.norm(centered, axis=1)
-        typical = np.median(distances[distances > 0])
-        self.points = centered / typical
-        self.blur = None if blur is None else blur / typical**2
-        self.pull = REACH / np.maximum(distances / typical, REACH)
+    """Each split tests for a trough in the middle of all rows, and for a dip anywhere in most."""
+
+    def __init__(self, cloud: Cloud, worst_case: bool) -> None:
+        self.cloud, self.worst_case = cloud, worst_case
 
     def pvalues(self, rows: np.ndarray, n_splits: int, rng: np.random.Generator) -> np.ndarray:
-        sample = self.points[rows]
-        train, test = random_split(len(rows), n_splits, rng, HUNTING_SHARE)
-        directions = two_means_directions(sample * self.pull[rows, None], train, rng)
-        along = np.take_along_axis(directions @ sample.T, test, axis=1)
-        if self.blur is not None:
-            variances = np.take_along_axis(directions**2 @ self.blur[rows].T, test, axis=1)
-            along += np.sqrt(variances) * rng.standard_normal(along.shape)
-        along.sort(axis=1)
-        pvalues = dip_pvalues(along, worst_case=self.worst_case)
-        return np.where(along[:, -1] > along[:, 0], pvalues, np.nan)
+        hunts = self.cloud.hunt(n_splits, rng)
+        held_out, crossed = self.cloud.project(hunts, rows, rng)
+        troughs = Troughs(crossed)
+        return self._combine(held_out, troughs, hunts.folds_agree * troughs.shares())
+
+    def imitate(self, n_splits: int) -> Imitation:
+        """Subsamples borrow their directions, and the trough's share, from splits of all rows.
+
+        Hunts on a subsample disagree far more than hunts on all rows. Its splits would look too
+        independent, and the test would reject too often.
+        """
+        rng, every_row = stream(0), np.arange(len(self.cloud.points))
+        hunts, shares = [], []
+        for batch in batches(n_splits, WIDTH * len(every_row)):
+            hunts.append(self.cloud.hunt(len(batch), rng))
+            _, crossed = self.cloud.project(hunts[-1], every_row, rng)
+            shares.append(hunts[-1].folds_agree * Troughs(crossed).shares())
+        return partial(self._borrowed, Hunts.join(hunts), np.concatenate(shares))
+
+    def _borrowed(
+        self,
+        hunts: Hunts,
+        shares: np.ndarray,
+        rows: np.ndarray,
+        splits: range,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        held_out, crossed = self.cloud.project(hunts.take(splits), rows, rng)
+        return self._combine(held_out, Troughs(crossed), shares[splits])
+
+    def _combine(self, held_out: np.ndarray, troughs: Troughs, share: np.ndarray) -> np.ndarray:
+        """Sidak's least p-value, with ``share`` of the level for the trough."""
+        dip = dip_pvalues(held_out, worst_case=self.worst_case)
+        trough = troughs.pvalues(worst_case=self.worst_case)
+        # On this scale a p-value is exponential, and dividing by its share sets its rate.
+        waits = ratio(
+            -special.log1p(-np.array([dip, trough])), np.array([1 - share, share]), np.inf
+        )
+        pvalues = -np.expm1(-waits.min(axis=0))
+        return np.where(held_out[:, -1] > held_out[:, 0], pvalues, np.nan)
