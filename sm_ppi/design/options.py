@@ -36,9 +36,11 @@ class Options:
             return [column for _, column in absorb.items()]
         if isinstance(absorb, np.ndarray) and absorb.ndim == 2:
             return list(absorb.T)
-        is_several = isinstance(absorb, list | tuple) and (
-            len(absorb) < 5 or not np.isscalar(absorb[0])
-        )
+        if not isinstance(absorb, list | tuple):
+            return [absorb]
+        # A factor's own values repeat, and names do not.
+        are_names = all(isinstance(each, str) for each in absorb) and len({*absorb}) == len(absorb)
+        is_several = len(absorb) < 5 or are_names or not np.isscalar(absorb[0])
         return list(absorb) if is_several else [absorb]
 
     def given(self) -> dict[str, Any]:

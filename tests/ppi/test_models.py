@@ -156,11 +156,15 @@ def test_iv_equals_linearmodels():
     assert_allclose(arrays.fit().conf_int(), results.conf_int(), rtol=1e-9)
 
 
-@pytest.mark.parametrize("absorb", [["firm"], ["firm", "year"], ["year", "firm", "g"]])
+@pytest.mark.parametrize(
+    "absorb",
+    [["firm"], ["firm", "year"], ["year", "firm", "g"], ["firm", "year", "g", "day", "team"]],
+)
 def test_absorb_equals_pyfixest(absorb):
     import pyfixest
 
     data, effects = complete(), " + ".join(absorb)
+    data[["day", "team"]] = np.random.default_rng(0).integers(4, size=(len(data), 2))
     options = {"absorb": absorb, "weights": "weight"}
     for model, ours, theirs in [
         (PPIOLS, "y ~ w + x", f"y ~ w + x | {effects}"),
