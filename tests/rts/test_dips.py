@@ -59,6 +59,13 @@ def test_cells_meet_on_a_changing_grid_and_stop_short_of_another_cluster():
 def test_only_tied_values_move():
     points = np.array([[0.3, 1], [0.1 + 0.2, 2], [0.5, 3], [0.7, 4]])
     before = points.copy()
-    spread, variances = spread_ties(points)
+    spread, noise = spread_ties(points)
     assert (spread != before).tolist() == [[True, False]] * 2 + [[False, False]] * 2
-    assert variances[1] == 0 and np.array_equal(points, before)
+    assert noise[1] == 0 and np.array_equal(points, before)
+
+
+def test_a_grid_is_seen_through_single_precision_and_past_a_huge_value():
+    before = np.random.default_rng(0).normal(80, 20, 500)
+    after = before + np.random.default_rng(1).normal(0, 0.2, 500)
+    change = after.round(1).astype("f4") - before.round(1).astype("f4")
+    assert np.median(cells(np.append(change, 1e20))) == pytest.approx(0.05, rel=0.01)

@@ -112,10 +112,40 @@ def test_wrong_models_are_told_from_right_ones(formula, options, is_wrong):
 def test_a_robust_loss_ignores_how_far_an_outlier_is(options):
     x, noise = np.random.default_rng(0).normal(size=(2, 400))
     statistics = []
-    for outlier in (50, 1e10):
+    for outlier in (50, 1e10, 1e30):
         data = np.column_stack([np.append(x**2 + noise, outlier), np.append(x, 1)])
         statistics.append(RTSTest(data, rts.GoodnessOfFit(**options)).fit(n_subsamples=2, rng=0))
-    assert statistics[1].statistic == pytest.approx(statistics[0].statistic, rel=0.05)
+    for far in statistics[1:]:
+        assert far.statistic == pytest.approx(statistics[0].statistic, rel=0.05)
+
+
+def test_an_outlier_does_not_narrow_the_null_of_least_squares():
+    data = np.random.default_rng(0).normal(size=(300, 3))
+    data[0, 0] = 999
+    results = RTSTest(data, rts.GoodnessOfFit()).fit(n_splits=20, n_subsamples=300, rng=0)
+    assert results.null_distribution.std() > 0.55  # 0.68 between such data sets
+
+
+def test_the_square_of_a_timestamp_is_kept_or_refused():
+    z, noise = np.random.default_rng(1).normal(size=(2, 300))
+
+    def statistic(t):
+        model = RTSTest.from_formula("y ~ t + I(t**2)", {"t": t, "y": z**2 + noise})
+        return model.fit(n_subsamples=2, rng=0).statistic
+
+    assert statistic(1.7e9 + 3600 * z) < 2
+    with pytest.raises(ValueError, match=r"'t', 'I\(t.*Subtract a typical value"):
+        statistic(1.7e9 + 10 * z)
+
+
+@pytest.mark.parametrize("slope", [0, 1])
+def test_an_outcome_that_sits_on_its_quantile_is_refused(slope):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=300)
+    y = slope * x + (rng.random(300) < 0.2 + 0.2 * (np.abs(x) > 1)) * rng.exponential(size=300)
+    with pytest.raises(ValueError, match=r"equals its fitted quantile 0\.5 in 7\d% of the rows"):
+        RTSTest(np.column_stack([y, x]), rts.GoodnessOfFit(0.5))
+    assert RTSTest(np.column_stack([y, x]), rts.GoodnessOfFit(0.95)).nobs == 300
 
 
 def test_a_random_learner_follows_the_seed_and_is_left_unfitted():

@@ -95,7 +95,7 @@ def test_no_row_is_projected_on_a_direction_that_it_helped_to_find(most_hunters,
     cloud = projections.Cloud(rng.normal(size=(200, 2000)))
     # With so many columns, a row that helped would lie several times farther out.
     for along in cloud.project(cloud.hunt(20, rng), np.arange(200), rng):
-        assert np.sqrt(2000) * along.std() == pytest.approx(1, abs=0.1)
+        assert along.std() == pytest.approx(cloud.points.std(), rel=0.1)
 
 
 @pytest.mark.parametrize(
@@ -112,6 +112,14 @@ def test_two_clusters_are_found(draw):
     rng = np.random.default_rng(0)
     model = RTSTest(draw(rng, rng.random(NOBS) < 0.4), rts.Unimodality())
     assert model.fit(n_splits=10, n_subsamples=39, rng=0).pvalue == 1 / 40
+
+
+@pytest.mark.parametrize("unit, code", [(1e-200, 0), (1e200, 0), (1, 1e13), (1, 1e300)])
+@pytest.mark.filterwarnings("error")
+def test_units_and_a_missing_value_code_hide_no_clusters(unit, code):
+    points = datasets.two_balls(NOBS, 3, separation=4, rng=0).round(2) * unit
+    points[0, 0] = code
+    assert RTSTest(points, rts.Unimodality()).fit(n_subsamples=39, rng=0).pvalue == 1 / 40
 
 
 def test_tumor_subtypes(real_data):

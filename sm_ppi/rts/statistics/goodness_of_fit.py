@@ -8,6 +8,11 @@ import numpy as np
 
 from sm_ppi.rts.source import Source, canonical_order
 from sm_ppi.rts.statistics.base import Evaluator, Statistic, settled_size
+from sm_ppi.rts.statistics.fit_checks import (
+    refuse_lost_terms,
+    refuse_saturated,
+    refuse_ties_at_quantile,
+)
 from sm_ppi.rts.statistics.learners import CosineSmoother, Hunter, ScikitHunter
 from sm_ppi.rts.statistics.losses import CheckLoss, Loss, RobustLoss, SquaredLoss, unit_residuals
 from sm_ppi.rts.statistics.regression import orthonormal_basis
@@ -60,7 +65,7 @@ class GoodnessOfFit(Statistic):
         return CheckLoss(float(self.quantile))
 
     def bind(self, source: Source) -> Evaluator:
-        endog, exog, n_dropped = _regression(source)
+        endog, exog, names, n_dropped = _regression(source)
         order = canonical_order(np.column_stack([endog, exog]))
         endog, exog = endog[order], exog[order]
         basis, loss = orthonormal_basis(exog), self._loss()
@@ -70,7 +75,8 @@ class GoodnessOfFit(Statistic):
                 "GoodnessOfFit needs a model with an intercept, since it cannot see a missing one. "
                 "Add it, and test whether it is zero with a t test."
             )
-        _refuse_saturated(exog, rank)
+        refuse_saturated(exog, rank)
+        refuse_lost_terms(exog, rank, names)
         covariates = exog[:, np.ptp(exog, axis=0) > 0]
         hunter: Hunter = (
             CosineSmoother(covariates, basis)
@@ -79,6 +85,8 @@ class GoodnessOfFit(Statistic):
         )
         tail = 0.5 if self.quantile is None else min(self.quantile, 1 - self.quantile)
         resid = unit_residuals(basis, endog, loss)
+        if self.quantile is not None:
+            refuse_ties_at_quantile(basis, resid, self.quantile)
         test = ScoreTest(basis, resid, outlier_weights(covariates), loss, hunter)
         return Evaluator(
             test.z_scores,
@@ -96,16 +104,18 @@ class GoodnessOfFit(Statistic):
         )
 
 
-def _regression(source: Source) -> tuple[np.ndarray, np.ndarray, int]:
+def _regression(source: Source) -> tuple[np.ndarray, np.ndarray, list[Any], int]:
     if source.formula is None:
         frame, n_dropped = source.columns()
         exog = frame.to_numpy(copy=True)
         endog, exog[:, 0] = exog[:, 0].copy(), 1
+        names = list(frame.columns)
     else:
         design = source.design()
         if design.endog is None:
             raise ValueError(f"GoodnessOfFit needs an outcome: write 'y ~ {source.formula}'.")
         endog, exog, n_dropped = design.endog, design.exog, design.n_dropped
+        names = design.exog_names
     if not np.ptp(exog, axis=0).any():
         raise ValueError("GoodnessOfFit needs an outcome and at least one covariate that varies.")
     if exog.shape[1] > MAX_COEFFICIENTS:
@@ -113,16 +123,4 @@ def _regression(source: Source) -> tuple[np.ndarray, np.ndarray, int]:
             f"the model has {exog.shape[1]:,} coefficients, past the limit of {MAX_COEFFICIENTS}. "
             "Drop covariates or merge the levels of a factor."
         )
-    return endog, exog, n_dropped
-
-
-def _refuse_saturated(exog: np.ndarray, rank: int) -> None:
-    patterns = set()
-    for row in exog:
-        patterns.add(tuple(row))
-        if len(patterns) > rank:
-            return
-    raise ValueError(
-        f"the model has a coefficient for each of its {rank} distinct rows of covariates, so it "
-        "cannot lack fit. Use more rows or fewer covariates, or add a continuous one."
-    )
+    return endog, exog, names, n_dropped

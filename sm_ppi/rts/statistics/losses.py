@@ -14,6 +14,7 @@ TOLERANCE = 3e-3
 MAX_REWEIGHTINGS = 50
 MAX_RESCALINGS = 8
 SMALL_STEP = 1e-4
+FARTHEST = 1e9
 
 
 class Loss(Protocol):
@@ -111,6 +112,10 @@ def unit_residuals(basis: np.ndarray, endog: np.ndarray, loss: Loss) -> np.ndarr
 
     They give each half the same test as the outcome would, with a good start and a known scale.
     """
+    low, median, high = np.quantile(endog, [0.1, 0.5, 0.9])
+    if high > low:
+        # Any farther out, a missing-value code would round every other residual away.
+        endog = np.clip(endog, median - FARTHEST * (high - low), median + FARTHEST * (high - low))
     resid = residuals(basis[None], residuals(basis[None], endog[None]))
     if np.abs(resid).max() <= 1e-13 * np.abs(endog).max():
         raise ValueError(

@@ -18,6 +18,8 @@ MOST_HUNTERS = 20_000
 # In the hunt, rows are pulled in to this many typical distances from the center, or else 2-means
 # spends a cluster on one outlier.
 REACH = 3.0
+# Keeps the square of a missing-value code such as 1e300 finite.
+FARTHEST = 1e50
 
 
 class Hunts(NamedTuple):
@@ -39,19 +41,24 @@ class Hunts(NamedTuple):
 
 
 class Cloud:
-    """The rows, centered and of typical length 1, with the noise that hides their rounding."""
+    """The rows, centered and free of units, with the noise that hides their rounding."""
 
     def __init__(self, points: np.ndarray) -> None:
-        spread, variances = spread_ties(points)
+        spread, noise = spread_ties(points)
         center = np.median(points, axis=0)
-        centered = points - center
-        distances = np.linalg.norm(centered, axis=1)
-        typical = np.median(distances[distances > 0])
-        self.points = centered / typical
-        self.has_ties = spread is not points
-        self.spread = (spread - center) / typical if self.has_ties else self.points
-        self.variances = variances / typical**2
-        self.pull = REACH / np.maximum(distances / typical, REACH)
+        sizes = np.abs(points - center).max(axis=1)
+        unit = np.median(sizes[sizes > 0])
+
+        def scaled(values: np.ndarray) -> np.ndarray:
+            limit = FARTHEST * float(unit)
+            return np.clip(values - center, -limit, limit) / unit
+
+        self.points, self.has_ties = scaled(points), spread is not points
+        self.spread = scaled(spread) if self.has_ties else self.points
+        self.variances = (noise / unit) ** 2
+        distances = np.linalg.norm(self.points, axis=1)
+        reach = REACH * np.median(distances[distances > 0])
+        self.pull = reach / np.maximum(distances, reach)
 
     def hunt(self, n_splits: int, rng: np.random.Generator) -> Hunts:
         nobs = len(self.points)

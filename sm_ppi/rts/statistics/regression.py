@@ -28,4 +28,4 @@ def orthonormal_basis(exog: np.ndarray) -> np.ndarray:
     """Uncorrelated columns of mean square 1 that span what the columns of one design do."""
     sizes = np.abs(exog).max(axis=0)
     left, singular, _ = np.linalg.svd(exog / np.where(sizes > 0, sizes, 1), full_matrices=False)
-    return left[:, singular > 1e-11 * singular[0]] * np.sqrt(len(exog))
+    return left[:, singular > 1e-13 * singular[0]] * np.sqrt(len(exog))

@@ -6,7 +6,7 @@ import numpy as np
 
 from sm_ppi.rts.statistics.base import Imitation
 from sm_ppi.rts.statistics.learners import Hunter
-from sm_ppi.rts.statistics.losses import Loss
+from sm_ppi.rts.statistics.losses import Loss, SquaredLoss
 from sm_ppi.rts.statistics.regression import leverages, residuals
 from sm_ppi.rts.statistics.splits import random_split, ratio
 from sm_ppi.rts.subsampling import stream
@@ -43,6 +43,10 @@ class ScoreTest:
         return _studentize(prediction, new, gradient, np.maximum(1 - leverages(exog), NOTHING_LEFT))
 
     def imitate(self, n_splits: int) -> Imitation:
+        if isinstance(self.loss, SquaredLoss):
+            # An outlier tilts each half's fit its own way. The score cancels such a tilt, and a
+            # subsample would take it for noise.
+            return partial(self._borrowed, self.endog[None])
         stored, rng = np.empty((N_STORED_SPLITS, len(self.endog))), stream(0)
         for gradient in stored:
             for half in random_split(len(self.endog), 1, rng):
@@ -53,7 +57,7 @@ class ScoreTest:
         self, stored: np.ndarray, rows: np.ndarray, splits: range, rng: np.random.Generator
     ) -> np.ndarray:
         train, test = random_split(len(rows), len(splits), rng)
-        first, second = rng.integers(N_STORED_SPLITS, size=(2, len(train), 1))
+        first, second = rng.integers(len(stored), size=(2, len(train), 1))
         seen = _centered(stored[first, rows[train]])
         prediction = self.hunter(rows, train, seen, test, rng)
         new = self.weights[rows[test]] * _centered(prediction)
