@@ -1,6 +1,7 @@
 """Regressions whose fit cannot be tested, or would be found wrong when it is right."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -33,7 +34,7 @@ def refuse_lost_terms(exog: np.ndarray, rank: int, names: Sequence[object]) -> N
         return
     if rank < orthonormal_basis(exog[:, ~narrow]).shape[1] + narrow.sum():
         raise ValueError(
-            f"the columns {[names[at] for at in np.flatnonzero(narrow)]} vary so little for their "
+            f"the columns {list(compress(names, narrow))} vary so little for their "
             "size that one cannot be told from the others. Subtract a typical value before taking "
             "powers or products, or drop a column that repeats another."
         )

@@ -109,4 +109,4 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
 
 def _dealt(nobs: int) -> np.ndarray:
     """Last groups first, so that rows left over from whole rounds are held out."""
-    return np.resize(np.arange(N_GROUPS, dtype=np.int8)[::-1], nobs)
+    return np.tile(np.arange(N_GROUPS, dtype=np.int8)[::-1], nobs // N_GROUPS + 1)[:nobs]
