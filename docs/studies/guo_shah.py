@@ -46,8 +46,8 @@ def rates(study, label, run, n_runs):
     return pd.DataFrame(study.repeat(label, run, n_runs, quick_runs=1)).mean()
 
 
-def level_table(study, nulls, n_subsamples):
-    sizes = QUICK_SIZES if study.quick else {"n_subsamples": n_subsamples}
+def level_table(study, nulls, n_subsamples, n_splits=50):
+    sizes = QUICK_SIZES if study.quick else {"n_splits": n_splits, "n_subsamples": n_subsamples}
     rows = {
         name: rates(study, f"level {name}", partial(one_seed, build, sizes), LEVEL_RUNS)
         for name, build in nulls.items()
@@ -71,7 +71,7 @@ def level(test, study):
 
 
 def hard(test, study):
-    study.table(f"{test} hard", level_table(study, designs.HARD_NULLS[test], 99))
+    study.table(f"{test} hard", level_table(study, designs.HARD_NULLS[test], 99, 20))
 
 
 def power(test, study):
