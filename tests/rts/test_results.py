@@ -74,4 +74,4 @@ def test_a_short_run_shows_progress_only_on_request(model, progress, capsys, mon
 def test_the_study_runs(capsys):
     pytest.importorskip("diptest")
     guo_shah.main(["--quick"])
-    assert re.search(r"\| NoDirectEffect, spread \| 1.000 ", capsys.readouterr().out)
+    assert re.search(r"\| Effect on the spread \| 1.000 ", capsys.readouterr().out)
