@@ -9,19 +9,35 @@ from docs.studies import guo_shah_designs as designs
 from docs.studies import guo_shah_figures as figures
 from docs.studies.common import Study
 from sm_ppi import RTSTest, datasets, rts
+from sm_ppi.rts.calibration import Hypothesis
 
 ALPHA = 0.05
 LEVEL_RUNS, POWER_RUNS = 1000, 100
 QUICK_SIZES = {"n_splits": 4, "n_subsamples": 19}
+AGGREGATED = ["mean", "adaptive", "mean and min"]
 EXTREMES = {"normal": "max", "uniform": "min"}
+
+
+def mean_and_min(results):
+    """The slides' adaptive test, on the same splits and subsamples."""
+    return rts.RTSResults(
+        results.model,
+        Hypothesis(results.null, results.alternative),
+        {"mean": "mean", "min": EXTREMES[results.null]},
+        results.split_statistics,
+        results.subsample_statistics,
+        results.subsample_size,
+        results.seed,
+    )
 
 
 def verdicts(model, rng, sizes):
     """Whether each method rejects; for one split, the share of splits that do."""
-    aggregate = {"mean": "mean", "min": EXTREMES[model.null]}
-    results = model.fit(aggregate=aggregate, rng=rng, progress=False, **sizes)
-    pvalues = results.aggregate_pvalues | {
+    results = model.fit(aggregate="adaptive", rng=rng, progress=False, **sizes)
+    pvalues = {
+        "mean": results.aggregate_pvalues["mean"],
         "adaptive": results.pvalue,
+        "mean and min": mean_and_min(results).pvalue,
         "one split": results.split_pvalues,
         "twice the mean": results.merged_pvalues["twice the mean"],
     }
@@ -79,15 +95,10 @@ def power(test, study):
     table = over_effects(study, alternatives)
     study.figure(f"guo_shah_{test}", figures.power_curves(table["power"], alternatives, ALPHA))
     means = table.groupby("Design", sort=False).mean()
-    disagreement = means["disagreement"]
-    relative = disagreement[["mean", "adaptive"]].div(disagreement["one split"], axis=0)
+    one_split = means["disagreement"][["one split"]]
+    relative = means["disagreement"][AGGREGATED] / one_split.to_numpy()
     study.table(f"{test} power", means["power"].reset_index())
-    study.table(
-        f"{test} seeds",
-        disagreement[["one split", "mean", "adaptive"]]
-        .join(relative.add_suffix(" / one split"))
-        .reset_index(),
-    )
+    study.table(f"{test} seeds", one_split.join(relative.add_suffix(" / one split")).reset_index())
 
 
 def single_split(study):

@@ -6,8 +6,8 @@ from scipy import stats
 
 COLORS = {
     "mean": "#0072B2",
-    "min": "#009E73",
     "adaptive": "#D55E00",
+    "mean and min": "#009E73",
     "one split": "#000000",
     "twice the mean": "#CC79A7",
     "IPW": "#E69F00",

@@ -20,7 +20,11 @@ null_law <- function(test) {
 }
 
 aggregator_functions <- function(test) {
-  named <- list(mean = mean, median = median, min = min, max = max)
+  fifth <- function(end) function(values) mean(end(sort(values), ceiling(length(values) / 5)))
+  named <- list(
+    mean = mean, median = median, min = min, max = max,
+    `lowest fifth` = fifth(utils::head), `highest fifth` = fifth(utils::tail)
+  )
   lapply(test$aggregators, function(each) if (is.character(each)) named[[each]] else each)
 }
 

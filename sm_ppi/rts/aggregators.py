@@ -1,6 +1,7 @@
 """Functions that reduce the statistics of L splits to one number."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 
 import numpy as np
 
@@ -9,16 +10,33 @@ from sm_ppi.rts.calibration import CENTERS, Hypothesis
 Aggregator = str | Callable[[np.ndarray], float]
 Aggregate = Aggregator | Iterable[Aggregator] | Mapping[str, Aggregator]
 
-_BY_NAME: dict[str, Callable[..., np.ndarray]] = {
-    "mean": np.nanmean,
-    "median": np.nanmedian,
-    "min": np.nanmin,
-    "max": np.nanmax,
+
+def _lowest_fifth(statistics: np.ndarray) -> np.ndarray:
+    """The mean of the lowest fifth of each row's defined values, rounding their number up."""
+    counts = np.ceil(np.sum(~np.isnan(statistics), axis=1, keepdims=True) / 5)
+    return np.sort(statistics).mean(axis=1, where=np.arange(statistics.shape[1]) < counts)
+
+
+_BY_NAME: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "mean": partial(np.nanmean, axis=1),
+    "median": partial(np.nanmedian, axis=1),
+    "min": partial(np.nanmin, axis=1),
+    "max": partial(np.nanmax, axis=1),
+    "lowest fifth": _lowest_fifth,
+    "highest fifth": lambda statistics: -_lowest_fifth(-statistics),
+}
+# Not the minimum or maximum: those rest on one split, and bring back much of the seed's noise.
+_ADAPTIVE = {
+    "smaller": ("mean", "lowest fifth"),
+    "larger": ("mean", "highest fifth"),
+    "two-sided": ("mean", "lowest fifth", "highest fifth"),
 }
 
 
-def named_aggregators(aggregate: Aggregate) -> dict[str, Aggregator]:
+def named_aggregators(aggregate: Aggregate, alternative: str) -> dict[str, Aggregator]:
     """One aggregator, several, or a dict of them, under distinct names."""
+    if isinstance(aggregate, str) and aggregate == "adaptive":
+        aggregate = _ADAPTIVE[alternative]
     if isinstance(aggregate, Mapping):
         named = {str(name): each for name, each in aggregate.items()}
     else:
@@ -31,8 +49,8 @@ def named_aggregators(aggregate: Aggregate) -> dict[str, Aggregator]:
             named[name if name not in named else f"{name} {len(named) + 1}"] = each
     if not named or not all(callable(each) or str(each) in _BY_NAME for each in named.values()):
         raise ValueError(
-            f"aggregate must be one of {list(_BY_NAME)}, a function of a vector, or a list of "
-            f"those; got {aggregate!r}."
+            f"aggregate must be one of {list(_BY_NAME)}, a function of a vector, a list of "
+            f"those, or 'adaptive' alone; got {aggregate!r}."
         )
     return named
 
@@ -42,7 +60,7 @@ def aggregate_rows(statistics: np.ndarray, aggregators: Mapping[str, Aggregator]
     columns = []
     for name, each in aggregators.items():
         if isinstance(each, str):
-            column = _BY_NAME[each](statistics, axis=1)
+            column = _BY_NAME[each](statistics)
         else:
             column = np.array([each(row[~np.isnan(row)]) for row in statistics], dtype=float)
         if column.shape != (len(statistics),) or np.isnan(column).any():

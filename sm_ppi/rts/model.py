@@ -102,8 +102,9 @@ class RTSTest:
             B, by default 1,000. The smallest p-value is 1 / (B + 1). B x L is at most 10 million.
         subsample_size : int
             At most half of the n rows; by default about n / log n.
-        aggregate : "mean", "median", "min", "max", a function of a vector, or several of them
-            Several give the adaptive test.
+        aggregate : str, function of a vector, or several of them
+            "mean", "median", "min", "max", or the mean of the "lowest fifth" or "highest fifth".
+            Several give an adaptive test; "adaptive" is the mean with the most extreme fifth.
         rng : int or Generator
             The results hold, as ``seed``, an integer that repeats the run.
         n_jobs : int
@@ -121,7 +122,7 @@ class RTSTest:
                 f"{MAX_STATISTICS:,}. Lower them: 1,000 subsamples and 50 splits usually serve."
             )
         size = self._subsample_size(subsample_size)
-        aggregators, seed = named_aggregators(aggregate), resolve_seed(rng)
+        aggregators, seed = named_aggregators(aggregate, self.alternative), resolve_seed(rng)
         hypothesis = Hypothesis(self.null, self.alternative)
         require_same_scale(aggregators, hypothesis, n_splits)
         observed, subsampled = evaluate(

@@ -13,7 +13,8 @@ AGGREGATES = {
     "mean": "mean",
     "median": "median",
     "function": lambda values: np.mean(np.abs(values) > 0.6),
-    "adaptive": ["mean", "median", "min", "max", np.std],
+    "adaptive": "adaptive",
+    "several": ["mean", "median", "min", "max", np.std],
 }
 
 

@@ -52,10 +52,40 @@ def test_the_pvalue_follows_the_algorithm(function, null, alternative, aggregate
     assert results.pvalue == pytest.approx(pvalue_by_hand(results, functions))
 
 
-def test_undefined_statistics_are_left_out_and_counted():
-    def patchy(data, rng):
-        return rng.choice([half_mean(data, rng), np.nan, np.inf], p=[0.9, 0.05, 0.05])
+def patchy(data, rng):
+    return rng.choice([half_mean(data, rng), np.nan, np.inf], p=[0.9, 0.05, 0.05])
 
+
+def lowest_fifth(values):
+    return np.mean(sorted(values)[: (len(values) + 4) // 5])
+
+
+def highest_fifth(values):
+    return np.mean(sorted(values)[-((len(values) + 4) // 5) :])
+
+
+@pytest.mark.parametrize("n_splits", [5, 11, 15])
+@pytest.mark.parametrize(
+    "function, null, alternative, fifths",
+    [
+        (patchy, "normal", None, [highest_fifth]),
+        (patchy, "normal", "less", [lowest_fifth]),
+        (half_mean, "normal", "two-sided", [lowest_fifth, highest_fifth]),
+        (half_mean_pvalue, "uniform", None, [lowest_fifth]),
+    ],
+)
+def test_adaptive_adds_the_fifth_that_rejects(function, null, alternative, fifths, n_splits):
+    model = RTSTest(normal_rows(shift=0.1), function, null=null, alternative=alternative)
+    results = model.fit(aggregate="adaptive", **QUICK | {"n_splits": n_splits})
+    functions = [np.mean, *fifths]
+    defined = results.split_statistics[np.isfinite(results.split_statistics)]
+    assert results.aggregates == pytest.approx(
+        {each.__name__.replace("_", " "): each(defined) for each in functions}
+    )
+    assert results.pvalue == pytest.approx(pvalue_by_hand(results, functions))
+
+
+def test_undefined_statistics_are_left_out_and_counted():
     results = RTSTest(normal_rows(), patchy, null="normal").fit(n_subsamples=39, rng=0)
     values = np.append(results.subsample_statistics, results.split_statistics)
     assert results.n_undefined == np.sum(~np.isfinite(values)) > 100

@@ -29,19 +29,20 @@ def fit(data, rng, **options):
 
 def test_level_of_the_mean_and_of_the_adaptive_test():
     rng = np.random.default_rng(0)
-    options = {"n_splits": 10, "n_subsamples": 39, "aggregate": ["mean", "max"]}
+    options = {"n_splits": 10, "n_subsamples": 39, "aggregate": "adaptive"}
     fits = [fit(datasets.shifted_normal(200, rng=rng), rng, **options) for _ in range(250)]
     pvalues = np.array([(each.pvalue, each.aggregate_pvalues["mean"]) for each in fits])
     # Three standard errors.
     assert np.mean(pvalues <= 0.1, axis=0) == pytest.approx([0.1, 0.1], abs=0.057)
 
 
-def test_aggregating_gains_power_and_replicability():
+@pytest.mark.parametrize("aggregate", ["mean", "adaptive"])
+def test_aggregating_gains_power_and_replicability(aggregate):
     rng = np.random.default_rng(0)
     aggregated, single, merged = [], [], []
     for _ in range(40):
         data = datasets.shifted_normal(200, shift=3.5, rng=rng)
-        pair = [fit(data, rng, n_subsamples=99) for _ in range(2)]
+        pair = [fit(data, rng, n_subsamples=99, aggregate=aggregate) for _ in range(2)]
         aggregated.append([each.pvalue <= 0.05 for each in pair])
         single.append([each.split_pvalues <= 0.05 for each in pair])
         merged.append([each.merged_pvalues["twice the mean"] <= 0.05 for each in pair])
