@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ def _lowest_fifth(statistics: np.ndarray) -> np.ndarray:
     return np.sort(statistics).mean(axis=1, where=np.arange(statistics.shape[1]) < counts)
 
 
-_BY_NAME: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+_BY_NAME: dict[str, Callable[[np.ndarray], Any]] = {
     "mean": partial(np.nanmean, axis=1),
     "median": partial(np.nanmedian, axis=1),
     "min": partial(np.nanmin, axis=1),

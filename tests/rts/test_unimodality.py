@@ -93,8 +93,10 @@ def test_no_row_is_projected_on_a_direction_that_it_helped_to_find(most_hunters,
     monkeypatch.setattr(projections, "MOST_HUNTERS", most_hunters)
     rng = np.random.default_rng(0)
     cloud = projections.Cloud(rng.normal(size=(200, 2000)))
+    hunts, rows = cloud.hunt(20, rng), np.arange(200)
+    direct, crossed = cloud.project(hunts, rows, rng)
     # With so many columns, a row that helped would lie several times farther out.
-    for along in cloud.project(cloud.hunt(20, rng), np.arange(200), rng):
+    for along in (hunts.held_out(rows, direct), crossed):
         assert along.std() == pytest.approx(cloud.points.std(), rel=0.1)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from sm_ppi.rts.statistics.quantile_fit import fit_quantiles
-from sm_ppi.rts.statistics.regression import residuals
+from sm_ppi.rts.statistics.regression import bulk, residuals
 
 TOLERANCE = 3e-3
 MAX_REWEIGHTINGS = 50
@@ -18,6 +18,10 @@ FARTHEST = 1e9
 
 
 class Loss(Protocol):
+    @property
+    def is_linear(self) -> bool:
+        """Whether the gradient is the residual itself."""
+
     @property
     def name(self) -> str: ...
 
@@ -30,6 +34,7 @@ class Loss(Protocol):
 
 class SquaredLoss:
     name = "least squares"
+    is_linear = True
 
     def fit(self, exog: np.ndarray, endog: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         resid = residuals(exog, endog)
@@ -42,6 +47,7 @@ class SquaredLoss:
 @dataclass(frozen=True)
 class CheckLoss:
     quantile: float
+    is_linear = False
 
     @property
     def name(self) -> str:
@@ -67,6 +73,7 @@ class RobustLoss:
 
     psi: Callable[[np.ndarray], np.ndarray]
     name: str
+    is_linear = False
 
     @classmethod
     def of(cls, loss: Any) -> "RobustLoss":
@@ -112,10 +119,10 @@ def unit_residuals(basis: np.ndarray, endog: np.ndarray, loss: Loss) -> np.ndarr
 
     They give each half the same test as the outcome would, with a good start and a known scale.
     """
-    low, median, high = np.quantile(endog, [0.1, 0.5, 0.9])
-    if high > low:
+    median, width = bulk(endog)
+    if width:
         # Any farther out, a missing-value code would round every other residual away.
-        endog = np.clip(endog, median - FARTHEST * (high - low), median + FARTHEST * (high - low))
+        endog = np.clip(endog, median - FARTHEST * width, median + FARTHEST * width)
     resid = residuals(basis[None], residuals(basis[None], endog[None]))
     if np.abs(resid).max() <= 1e-13 * np.abs(endog).max():
         raise ValueError(

@@ -39,6 +39,13 @@ class Hunts(NamedTuple):
     def take(self, splits: range) -> "Hunts":
         return Hunts(*(each[splits.start : splits.stop] for each in self))
 
+    def held_out(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """For each split, the values of those rows that are outside the hunting groups."""
+        # A subsample can hold a few hunters too many. They fill in, to keep the size fixed.
+        count = np.count_nonzero(_dealt(len(rows)) >= N_HUNTING)
+        chosen = np.argsort(self.groups[:, rows] < N_HUNTING, axis=1, kind="stable")[:, :count]
+        return np.take_along_axis(values, chosen, axis=1)
+
 
 class Cloud:
     """The rows, centered and free of units, with the noise that hides their rounding."""
@@ -79,28 +86,19 @@ class Cloud:
     def project(
         self, hunts: Hunts, rows: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        """For each split, the held-out rows along their direction, and all along their folds'.
-
-        Both are sorted.
-        """
+        """For each split, the rows along the hunting groups' direction, and along their folds'."""
         groups = hunts.groups[:, rows]
         n_splits, _, n_columns = hunts.directions.shape
         along = hunts.directions.reshape(-1, n_columns) @ self.spread[rows].T
         along = along.reshape(n_splits, -1, len(rows))
         folds = groups % N_FOLDS
-        held_out, crossed = (
-            along[:, N_FOLDS],
-            np.take_along_axis(along, folds[:, None], axis=1)[:, 0],
-        )
+        direct, crossed = along[:, N_FOLDS], np.take_along_axis(along, folds[:, None], axis=1)[:, 0]
         if self.variances.any():
             sizes = np.sqrt(hunts.directions**2 @ self.variances)
             noise = rng.standard_normal(groups.shape)
-            held_out += sizes[:, [N_FOLDS]] * noise
+            direct += sizes[:, [N_FOLDS]] * noise
             crossed += np.take_along_axis(sizes, folds, axis=1) * noise
-        # A subsample can hold a few hunters too many. They fill in, to keep the size fixed.
-        n_held_out = np.count_nonzero(_dealt(len(rows)) >= N_HUNTING)
-        chosen = np.argsort(groups < N_HUNTING, axis=1, kind="stable")[:, :n_held_out]
-        return np.sort(np.take_along_axis(held_out, chosen, axis=1)), np.sort(crossed)
+        return direct, crossed
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

@@ -29,3 +29,9 @@ def orthonormal_basis(exog: np.ndarray) -> np.ndarray:
     sizes = np.abs(exog).max(axis=0)
     left, singular, _ = np.linalg.svd(exog / np.where(sizes > 0, sizes, 1), full_matrices=False)
     return left[:, singular > 1e-13 * singular[0]] * np.sqrt(len(exog))
+
+
+def bulk(column: np.ndarray) -> tuple[float, float]:
+    """The median, and the width of the central 80%."""
+    low, median, high = np.quantile(column, [0.1, 0.5, 0.9])
+    return median, high - low

@@ -6,8 +6,8 @@ import numpy as np
 
 from sm_ppi.rts.statistics.base import Imitation
 from sm_ppi.rts.statistics.learners import Hunter
-from sm_ppi.rts.statistics.losses import Loss, SquaredLoss
-from sm_ppi.rts.statistics.regression import leverages, residuals
+from sm_ppi.rts.statistics.losses import Loss
+from sm_ppi.rts.statistics.regression import bulk, leverages, residuals
 from sm_ppi.rts.statistics.splits import random_split, ratio
 from sm_ppi.rts.subsampling import stream
 
@@ -19,7 +19,7 @@ NOTHING_LEFT = 1e-6
 
 
 class ScoreTest:
-    """On the full sample, each half gets its own fit. Subsamples borrow gradients from such fits.
+    """On the full sample, each half gets its own fit. Subsamples borrow their gradients.
 
     A fit to half a subsample is far noisier than one to half the data. That noise would make the
     splits look less dependent than they are, and the test would reject too often.
@@ -43,9 +43,9 @@ class ScoreTest:
         return _studentize(prediction, new, gradient, np.maximum(1 - leverages(exog), NOTHING_LEFT))
 
     def imitate(self, n_splits: int) -> Imitation:
-        if isinstance(self.loss, SquaredLoss):
+        if self.loss.is_linear:
             # An outlier tilts each half's fit its own way. The score cancels such a tilt, and a
-            # subsample would take it for noise.
+            # subsample would take it for noise. So it gets the gradients of the fit to all rows.
             return partial(self._borrowed, self.endog[None])
         stored, rng = np.empty((N_STORED_SPLITS, len(self.endog))), stream(0)
         for gradient in stored:
@@ -71,9 +71,9 @@ def outlier_weights(covariates: np.ndarray) -> np.ndarray:
     """
     farthest = np.ones(len(covariates))
     for column in covariates.T:
-        low, median, high = np.quantile(column, [0.1, 0.5, 0.9])
-        if high > low:
-            farthest = np.maximum(farthest, np.abs(column - median) / (FAR_OUT * (high - low)))
+        median, width = bulk(column)
+        if width:
+            farthest = np.maximum(farthest, np.abs(column - median) / (FAR_OUT * width))
     return farthest**-2
 
 

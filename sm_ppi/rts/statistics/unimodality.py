@@ -70,8 +70,7 @@ class _DipHunt:
 
     def pvalues(self, rows: np.ndarray, n_splits: int, rng: np.random.Generator) -> np.ndarray:
         hunts = self.cloud.hunt(n_splits, rng)
-        held_out, crossed = self.cloud.project(hunts, rows, rng)
-        troughs = Troughs(crossed)
+        held_out, troughs = self._evidence(hunts, rows, rng)
         return self._combine(held_out, troughs, hunts.folds_agree * troughs.shares())
 
     def imitate(self, n_splits: int) -> Imitation:
@@ -85,7 +84,7 @@ class _DipHunt:
         for batch in batches(n_splits, WIDTH * len(every_row)):
             hunts.append(self.cloud.hunt(len(batch), rng))
             _, crossed = self.cloud.project(hunts[-1], every_row, rng)
-            shares.append(hunts[-1].folds_agree * Troughs(crossed).shares())
+            shares.append(hunts[-1].folds_agree * Troughs(np.sort(crossed)).shares())
         return partial(self._borrowed, Hunts.join(hunts), np.concatenate(shares))
 
     def _borrowed(
@@ -96,8 +95,14 @@ class _DipHunt:
         splits: range,
         rng: np.random.Generator,
     ) -> np.ndarray:
-        held_out, crossed = self.cloud.project(hunts.take(splits), rows, rng)
-        return self._combine(held_out, Troughs(crossed), shares[splits])
+        return self._combine(*self._evidence(hunts.take(splits), rows, rng), shares[splits])
+
+    def _evidence(
+        self, hunts: Hunts, rows: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, Troughs]:
+        """The sorted projections of the held-out rows, and the troughs of all."""
+        direct, crossed = self.cloud.project(hunts, rows, rng)
+        return np.sort(hunts.held_out(rows, direct)), Troughs(np.sort(crossed))
 
     def _combine(self, held_out: np.ndarray, troughs: Troughs, share: np.ndarray) -> np.ndarray:
         """Sidak's least p-value, with ``share`` of the level for the trough."""
