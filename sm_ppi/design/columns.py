@@ -76,7 +76,9 @@ def kind_of(column: pd.Series) -> str:
         return "time"
     if dtype.kind in "biu":
         return "bool" if dtype.kind == "b" else "integer"
-    return "float" if types.is_numeric_dtype(dtype) and dtype.kind != "c" else "text"
+    if dtype.kind == "c":
+        raise ValueError(f"column {column.name!r} holds complex numbers. Take their real part.")
+    return "float" if types.is_numeric_dtype(dtype) else "text"
 
 
 def is_missing(column: pd.Series) -> np.ndarray:

@@ -166,6 +166,8 @@ REFUSED = [
     (DATA.assign(x=DATA["year"].astype(str) + ",5"), "y ~ I(x * 2)", "'x' holds numbers as text"),
     (DATA.assign(y=DATA["g"].where(DATA["y"].notna())), "y ~ x", "'y' holds text"),
     (DATA.assign(x=pd.date_range("2020", periods=600)), "y ~ x", "'x' holds dates"),
+    (DATA.assign(x=DATA["x"] + 1j), "y ~ x", "'x' holds complex"),
+    (DATA.assign(y=DATA["y"] + 1j), "y ~ x", "'y' holds complex"),
     (DATA.assign(y=np.nan), "y ~ x", "no labeled rows"),
     (DATA[147:], "y ~ x + w", "too few labeled rows: 'y' has 3"),
     (DATA[:0], "y ~ x", "no rows"),
