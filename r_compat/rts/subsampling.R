@@ -46,7 +46,9 @@ subsampling_test <- function(test) {
   pooled <- function(direction) {
     sapply(seq_along(test$aggregators), function(j) {
       values <- extremity(aggregates[, j], test)
-      slack <- direction * 1e-14 * is.character(test$aggregators[[j]])
+      # A function in a one-sided test may have any scale.
+      is_unit_scale <- is.character(test$aggregators[[j]]) || test$alternative == "two-sided"
+      slack <- direction * 1e-14 * is_unit_scale
       count <- length(values) - findInterval(values - slack, sort(values), left.open = TRUE)
       (count + (slack < 0)) / length(values) # a row always counts itself
     })

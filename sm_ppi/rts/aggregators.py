@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from sm_ppi.rts.calibration import CENTERS, Hypothesis
-
 Aggregator = str | Callable[[np.ndarray], float]
 Aggregate = Aggregator | Iterable[Aggregator] | Mapping[str, Aggregator]
 
@@ -39,15 +37,20 @@ def named_aggregators(aggregate: Aggregate, alternative: str) -> dict[str, Aggre
     if isinstance(aggregate, str) and aggregate == "adaptive":
         aggregate = _ADAPTIVE[alternative]
     if isinstance(aggregate, Mapping):
-        named = {str(name): each for name, each in aggregate.items()}
+        pairs = [(str(name), each) for name, each in aggregate.items()]
     else:
         several = isinstance(aggregate, Iterable) and not isinstance(aggregate, str)
         chosen: list = list(aggregate) if several else [aggregate]  # type: ignore[arg-type]
-        named = {}
         # A set's order changes between processes, and the order of the results should not.
-        for each in sorted(chosen, key=str) if isinstance(aggregate, set) else chosen:
-            name = each if isinstance(each, str) else getattr(each, "__name__", "function")
-            named[name if name not in named else f"{name} {len(named) + 1}"] = each
+        pairs = [
+            (each if isinstance(each, str) else getattr(each, "__name__", "function"), each)
+            for each in (sorted(chosen, key=str) if isinstance(aggregate, set) else chosen)
+        ]
+    named: dict[str, Aggregator] = {}
+    for name, each in pairs:
+        while name in named:
+            name = f"{name} {len(named) + 1}"
+        named[name] = each
     if not named or not all(callable(each) or str(each) in _BY_NAME for each in named.values()):
         raise ValueError(
             f"aggregate must be one of {list(_BY_NAME)}, a function of a vector, a list of "
@@ -71,25 +74,3 @@ def aggregate_rows(statistics: np.ndarray, aggregators: Mapping[str, Aggregator]
             )
         columns.append(column)
     return np.column_stack(columns)
-
-
-def require_same_scale(
-    aggregators: Mapping[str, Aggregator], hypothesis: Hypothesis, n_splits: int
-) -> None:
-    """Refuse a function on whose scale the alternative would point the wrong way."""
-    center = CENTERS[hypothesis.null]
-    reach = (3.0 if hypothesis.null == "normal" else 0.49) * np.linspace(0.99, 1, n_splits)
-    functions = {name: each for name, each in aggregators.items() if callable(each)}
-    for name, each in functions.items():
-        low, high = aggregate_rows(np.array([center - reach, center + reach]), {name: each})[:, 0]
-        if hypothesis.alternative != "two-sided" and high < low and not np.isclose(high, low):
-            raise ValueError(
-                f"the aggregator {name!r} falls as the statistics rise, so the test would look in "
-                "the wrong tail. Negate it: Fisher's is lambda p: np.log(p).sum()."
-            )
-        is_centered = np.isclose(abs(low - center), abs(high - center), rtol=0.1)
-        if hypothesis.alternative == "two-sided" and not is_centered:
-            raise ValueError(
-                f"a two-sided test measures the distance from {center:g}, and the aggregator "
-                f"{name!r} is not centered there. Use one on the statistics' own scale."
-            )

@@ -94,11 +94,14 @@ def check_statistics(
             f"the statistic gave {outside[0]:.4g}, and with null='uniform' it must be a p-value "
             "in [0, 1]. If it is a z-score, pass null='normal'."
         )
-    for where, statistics in (("the full sample", observed), ("the subsamples", subsampled)):
+    for where, statistics, advice in (
+        ("the full sample", observed, if_undefined),
+        ("the subsamples", subsampled, f"{if_undefined} It may help to raise subsample_size."),
+    ):
         if (share := np.mean(~np.isfinite(statistics))) > MAX_UNDEFINED:
             raise ValueError(
                 f"{share:.0%} of the statistics on {where} are NaN or infinite, and at most "
-                f"{MAX_UNDEFINED:.0%} can be left out. {if_undefined}"
+                f"{MAX_UNDEFINED:.0%} can be left out. {advice}"
             )
     defined = subsampled[np.isfinite(subsampled)]
     if np.ptp(defined) <= 1e-12 * np.abs(defined).max():

@@ -3,7 +3,8 @@
 from typing import Any, Self
 
 from sm_ppi.design.formula import caller_namespace
-from sm_ppi.rts.aggregators import Aggregate, named_aggregators, require_same_scale
+from sm_ppi.rts.aggregator_checks import require_same_scale
+from sm_ppi.rts.aggregators import Aggregate, named_aggregators
 from sm_ppi.rts.calibration import ALTERNATIVES, USUAL_ALTERNATIVES, Hypothesis
 from sm_ppi.rts.evaluation import check_statistics, evaluate, warn_unless_standardized
 from sm_ppi.rts.results import RTSResults
@@ -29,7 +30,8 @@ class RTSTest:
     null : {"normal", "uniform"}
         The law of a function's value under the null: a z-score or a p-value.
     alternative : {"larger", "smaller", "two-sided"}
-        The values that reject: by default larger z-scores and smaller p-values.
+        The values that reject: by default larger z-scores and smaller p-values. The built-ins that
+        give p-values allow no other.
 
     Examples
     --------
@@ -59,6 +61,13 @@ class RTSTest:
                 f"alternative must be 'larger', 'smaller' or 'two-sided'; got {alternative!r}."
             )
         self.alternative = ALTERNATIVES[side]
+        is_built_in = not isinstance(self.statistic, Custom)
+        # Large ones arise under the null too, wherever the statistic is conservative.
+        if is_built_in and self.null == "uniform" and self.alternative != "smaller":
+            raise ValueError(
+                f"{self.statistic.name} gives p-values, and only small ones speak against its "
+                f"null; got alternative={alternative!r}. Leave alternative out."
+            )
         source = data if isinstance(data, Source) else Source(data)
         self.formula = source.formula
         self.evaluator = self.statistic.bind(source)

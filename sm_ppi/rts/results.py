@@ -9,6 +9,7 @@ from statsmodels.base.model import Results
 
 from sm_ppi.reporting.storage import Storable
 from sm_ppi.reporting.tables import Summary, with_plain_text
+from sm_ppi.rts.aggregator_checks import require_free_of_length
 from sm_ppi.rts.aggregators import Aggregator, aggregate_rows
 from sm_ppi.rts.calibration import Hypothesis, merged_pvalues
 from sm_ppi.rts.ranks import rank_transform
@@ -80,6 +81,7 @@ class RTSResults(Storable, Results):
         transformed = self.transformed_statistics
         usable = transformed[~np.isnan(transformed).all(axis=1)]
         self._null_rows = aggregate_rows(usable, self.aggregators)
+        require_free_of_length(self.aggregators, usable, len(self._splits))
         observed = aggregate_rows(self._splits[None], self.aggregators)[0]
         pooled = self._hypothesis.pooled_pvalues(observed, self._null_rows)
         self.aggregates = dict(zip(self.aggregators, observed.tolist(), strict=True))

@@ -42,3 +42,14 @@ def test_dml(score, n_repeats, calibration):
     assert_passes(
         model.fit(n_folds=2, n_repeats=n_repeats, calibration=calibration, rng=0, **options)
     )
+
+
+def test_a_function_may_tie_across_the_center_of_a_two_sided_test():
+    z_score = STATISTICS["z"][0]
+    test = RTSTest(
+        POINTS, lambda *given: np.round(z_score(*given)), null="normal", alternative="two-sided"
+    )
+    for seed in range(10):
+        assert_passes(
+            test.fit(aggregate=[np.median, "mean"], n_splits=11, n_subsamples=49, rng=seed)
+        )

@@ -171,16 +171,18 @@ def test_an_exception_keeps_its_traceback_and_gains_the_size(n_jobs):
     assert "in fragile" in "".join(traceback.format_exception(caught.value))
 
 
-@pytest.mark.parametrize(
-    ("alternative", "aggregate", "message"),
-    [(None, lambda p: -2 * np.log(p).sum(), "wrong tail"), ("two-sided", np.sum, "not centered")],
-)
-def test_an_aggregator_on_another_scale_is_refused(alternative, aggregate, message):
-    model = RTSTest(
-        np.arange(200.0), lambda _, rng: rng.random(), null="uniform", alternative=alternative
-    )
-    with pytest.raises(ValueError, match=message):
-        model.fit(n_splits=5, n_subsamples=20, aggregate=aggregate)
+@pytest.mark.parametrize("statistic", [rts.Unimodality(), rts.NoDirectEffect("a2", "p")])
+@pytest.mark.parametrize("alternative", ["larger", "two-sided"])
+def test_large_pvalues_of_a_built_in_are_no_evidence(statistic, alternative):
+    with pytest.raises(ValueError, match="Leave alternative out"):
+        RTSTest.from_formula("y ~ a1", TRIAL, statistic, alternative=alternative)
+
+
+def test_larger_subsamples_are_not_advised_when_the_full_sample_fails():
+    model = RTSTest(normal_rows(), lambda data, rng: np.inf, null="normal")
+    with pytest.raises(ValueError, match="full sample") as caught:
+        model.fit(**QUICK)
+    assert "subsample_size" not in str(caught.value)
 
 
 @pytest.mark.parametrize(

@@ -33,8 +33,8 @@ class Evaluator:
     why_min_size: str = ""
     # Floats that one split holds for each row, which bounds how many splits run at once.
     width: int = 1
-    # What to change when many statistics are undefined.
-    if_undefined: str = "Raise subsample_size."
+    # Why many statistics may be undefined, and what to change.
+    if_undefined: str = ""
     # Further results by attribute name, and sentences for the summary.
     extras: Mapping[str, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()

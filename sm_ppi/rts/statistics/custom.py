@@ -35,8 +35,8 @@ class Custom(Statistic):
             n_dropped,
             default_subsample_size(len(data)),
             width=0,
-            if_undefined="Raise subsample_size, or make the function return a number for a small "
-            "sample. If the data has missing values, drop them or handle them in the function.",
+            if_undefined="Make the function return a finite number for any sample. "
+            "If the data has missing values, drop them or handle them in the function.",
         )
 
 

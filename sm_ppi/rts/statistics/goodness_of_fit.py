@@ -98,7 +98,7 @@ class GoodnessOfFit(Statistic):
             "covariates or levels, or a quantile nearer 0.5, would need fewer)",
             width=3 * exog.shape[1] + 10,
             if_undefined="The learner predicted nothing outside the model: make it more flexible "
-            "(a linear one cannot work), or raise subsample_size.",
+            "(a linear one cannot work).",
             notes=(f"The model has {rank} coefficients and is fitted by {loss.name}.",),
             imitate=test.imitate,
         )

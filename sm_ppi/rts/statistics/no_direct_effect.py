@@ -81,7 +81,7 @@ class NoDirectEffect(Statistic):
             why_min_size=f", because {kept} (propensities near 0 or 1 cause that: study the "
             "histories that allow both treatments, or fit a coarser propensity model)",
             width=OUTCOME_ORDER + TREATMENT_ORDER * first.shape[1] + 2,
-            if_undefined="Too few rows survive for the independence test. Raise subsample_size.",
+            if_undefined="Too few rows survive for the independence test.",
             extras={"ipw_statistic": statistic, "ipw_pvalue": pvalue, "acceptance_rate": rate},
             notes=(
                 f"On average, {kept}. The IPW statistic, which sees only a shift in the mean, is "

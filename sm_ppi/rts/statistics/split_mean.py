@@ -35,7 +35,7 @@ class SplitMean(Statistic):
             n_dropped,
             settled_size(len(points)),
             width=2,
-            if_undefined="Most rows are alike, so a half is often constant. Raise subsample_size.",
+            if_undefined="Most rows are alike, so a half is often constant.",
         )
 
 

@@ -56,7 +56,7 @@ class Unimodality(Statistic):
             settled_size(len(points)),
             min_size=FEWEST_ROWS,
             width=WIDTH,
-            if_undefined="Most rows are alike, so 2-means finds nothing. Raise subsample_size.",
+            if_undefined="Most rows are alike, so 2-means finds nothing.",
             notes=(blurred,) if cloud.has_ties else (),
             imitate=hunt.imitate,
         )
