@@ -90,6 +90,10 @@ def hard(test, study):
     study.table(f"{test} hard", level_table(study, designs.HARD_NULLS[test], 99, 20))
 
 
+def learners(study):
+    study.table("learners", level_table(study, designs.LEARNER_NULLS, 39, 10))
+
+
 def power(test, study):
     alternatives = designs.ALTERNATIVES[test]
     table = over_effects(study, alternatives)
@@ -142,7 +146,7 @@ def ranks(study):
     study.figure("guo_shah_ranks", figures.before_and_after(fits))
 
 
-PARTS = {part.__name__: part for part in (null, ranks, single_split)} | {
+PARTS = {part.__name__: part for part in (null, ranks, single_split, learners)} | {
     f"{test}_{part.__name__}": partial(part, test)
     for part, tests in [(level, designs.NULLS), (hard, designs.HARD_NULLS), (power, designs.NULLS)]
     for test in tests

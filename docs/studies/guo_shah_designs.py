@@ -3,6 +3,8 @@
 from functools import partial
 
 import numpy as np
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.tree import DecisionTreeClassifier
 from statsmodels.robust.norms import HuberT
 
 from sm_ppi import RTSTest, datasets, rts
@@ -55,9 +57,9 @@ def rare_cluster(rng, effect):
     return along_a_line(draw, rng)
 
 
-def regression(rng, effect=0.0, quantile=None, loss=None):
+def regression(rng, effect=0.0, quantile=None, loss=None, learner=None):
     data = datasets.bent_regression(NOBS, bend=effect, quantile=quantile or 0.5, rng=rng)
-    return RTSTest(data, rts.GoodnessOfFit(quantile, loss))
+    return RTSTest(data, rts.GoodnessOfFit(quantile, loss, learner))
 
 
 def skewed_regression(n_columns, rng):
@@ -122,6 +124,13 @@ HARD_NULLS = {
         "200 rows": partial(few_rows, None),
         "200 rows, q = 0.9": partial(few_rows, 0.9),
     },
+}
+
+LEARNER_NULLS = {
+    "Least squares, 20 nearest neighbors": partial(regression, learner=KNeighborsRegressor(20)),
+    "Median, a classification tree": partial(
+        median_regression, learner=DecisionTreeClassifier(min_samples_leaf=10)
+    ),
 }
 
 # The builder, the name of its effect, and the effects tried.
