@@ -27,9 +27,10 @@ def fit(data, rng, **options):
     return RTSTest(data, rts.SplitMean()).fit(rng=rng, **options)
 
 
-def test_level_of_the_mean_and_of_the_adaptive_test():
+@pytest.mark.parametrize("aggregate", ["adaptive", ["mean", "max"]])
+def test_level_of_the_mean_and_of_the_adaptive_test(aggregate):
     rng = np.random.default_rng(0)
-    options = {"n_splits": 10, "n_subsamples": 39, "aggregate": "adaptive"}
+    options = {"n_splits": 10, "n_subsamples": 39, "aggregate": aggregate}
     fits = [fit(datasets.shifted_normal(200, rng=rng), rng, **options) for _ in range(250)]
     pvalues = np.array([(each.pvalue, each.aggregate_pvalues["mean"]) for each in fits])
     # Three standard errors.
