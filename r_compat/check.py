@@ -8,8 +8,8 @@ from r_compat.ppi import check_ppi
 from r_compat.report import CrossCheck
 from r_compat.rts import check_dml, check_rts
 from r_compat.wang import check_wang
-from sm_ppi.ppi.results import PPIResults
-from sm_ppi.rts.dml.results import DMLResults
+from sm_ppi.dml.results import DMLResults
+from sm_ppi.results.ppi import PPIResults
 from sm_ppi.rts.results import RTSResults
 from sm_ppi.wang.results import WangResults
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sm_ppi.reporting.tables import Summary, with_plain_text
+from sm_ppi.results.summaries import Summary, with_plain_text
 
 EXACT = 1e-8
 ROWS_SHOWN = 8

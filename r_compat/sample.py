@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from sm_ppi.design.rows import Rows, Stored
-from sm_ppi.design.sample import Sample
+from sm_ppi.numerics.rows import Rows, Stored
+from sm_ppi.sampling.sample import Sample
 
 MAX_CELLS = 10_000_000
 MAX_COLUMNS = 500

@@ -3,15 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from sm_ppi.ppi.glm import PPIGLM
-from sm_ppi.ppi.iv import PPIIV
-from sm_ppi.ppi.ols import PPIOLS
-from sm_ppi.ppi.quantile import PPIQuantReg
+from sm_ppi.models.glm import PPIGLM
+from sm_ppi.models.iv import PPIIV
+from sm_ppi.models.ols import PPIOLS
+from sm_ppi.models.quantile import PPIQuantReg
 
 if TYPE_CHECKING:
     from sm_ppi import datasets, rts
+    from sm_ppi.dml import DML
     from sm_ppi.rts import RTSTest
-    from sm_ppi.rts.dml import DML
     from sm_ppi.wang.model import WangOLS
 
 __all__ = [
@@ -28,7 +28,7 @@ __all__ = [
 __version__ = "0.1.0"
 
 # Loaded on first use, since they would double the time that this import takes.
-_HOMES = {"DML": "rts.dml", "RTSTest": "rts", "WangOLS": "wang.model"}
+_HOMES = {"DML": "dml", "RTSTest": "rts", "WangOLS": "wang.model"}
 
 
 def __getattr__(name: str) -> Any:

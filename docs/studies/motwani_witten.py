@@ -10,7 +10,7 @@ from scipy.stats import norm
 
 from docs.studies.common import FOLDER, Study
 from sm_ppi import PPIOLS, WangOLS, datasets
-from sm_ppi.plots import METHOD_COLORS
+from sm_ppi.results.plots import METHOD_COLORS
 
 AUTHORS = FOLDER.parents[1] / "tests" / "reference" / "motwani_witten_results.csv"
 N_RUNS = 1000

@@ -7,7 +7,7 @@ from typing import Any
 from r_compat.authors.motwani_witten import check_regression
 from r_compat.authors.multisplit import check_multisplit
 from r_compat.report import CrossCheck
-from sm_ppi.rts.dml.results import DMLResults
+from sm_ppi.dml.results import DMLResults
 from sm_ppi.rts.results import RTSResults
 
 

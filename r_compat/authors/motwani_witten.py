@@ -12,7 +12,7 @@ from r_compat.report import EXACT, CrossCheck, compared
 from r_compat.sample import checkable_sample, sample_for_r
 from r_compat.wang.monte_carlo import tolerances
 from sm_ppi import PPIOLS, WangOLS
-from sm_ppi.design.sample import Sample
+from sm_ppi.sampling.sample import Sample
 
 REPOSITORY = "keshav-motwani/PredictionBasedInference"
 SCRIPT = "scripts/main_sim_continuous_fixed_train.R"

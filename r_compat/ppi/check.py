@@ -9,10 +9,10 @@ from r_compat.bridge import call, require
 from r_compat.coefficients import coefficient_rows, rounding_error
 from r_compat.report import EXACT, CrossCheck, compared
 from r_compat.sample import checkable_sample, sample_for_r
-from sm_ppi.design.sample import Sample
-from sm_ppi.ppi.equations.glm import Likelihood
-from sm_ppi.ppi.equations.iv import TwoStage
-from sm_ppi.ppi.equations.quantile import Quantile
+from sm_ppi.equations.iv import TwoStage
+from sm_ppi.equations.quantile import Quantile
+from sm_ppi.numerics.likelihood import Likelihood
+from sm_ppi.sampling.sample import Sample
 
 MAX_CROSSED_LEVELS = 5000
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sm_ppi.rts.runner import run_tasks
+from sm_ppi.learning.runner import run_tasks
+from sm_ppi.learning.subsampling import Round, plan_rounds, stream
 from sm_ppi.rts.statistics.base import Evaluator, Imitation, batches
-from sm_ppi.rts.subsampling import Round, plan_rounds, stream
 
 SPLITS_PER_TASK = 10
 MAX_UNDEFINED = 0.2

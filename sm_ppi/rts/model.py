@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from sm_ppi.design.formula import caller_namespace
+from sm_ppi.learning.subsampling import DEFAULT_N_SUBSAMPLES, Seed, checked_count, resolve_seed
 from sm_ppi.rts.aggregator_checks import require_same_scale
 from sm_ppi.rts.aggregators import Aggregate, named_aggregators
 from sm_ppi.rts.calibration import ALTERNATIVES, USUAL_ALTERNATIVES, Hypothesis
@@ -12,7 +12,7 @@ from sm_ppi.rts.source import Source
 from sm_ppi.rts.statistics.base import Statistic, check_size
 from sm_ppi.rts.statistics.custom import Custom, Function
 from sm_ppi.rts.statistics.goodness_of_fit import GoodnessOfFit
-from sm_ppi.rts.subsampling import DEFAULT_N_SUBSAMPLES, Seed, checked_count, resolve_seed
+from sm_ppi.tables.scope import caller_namespace
 
 MAX_STATISTICS = 10_000_000
 

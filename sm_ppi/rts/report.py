@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from sm_ppi.reporting.tables import Summary
+from sm_ppi.results.summaries import Summary
 
 if TYPE_CHECKING:
     from sm_ppi.rts.results import RTSResults

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 from statsmodels.base.model import Results
 
+from sm_ppi.learning.subsampling import stream
+from sm_ppi.numerics.ranks import rank_transform
 from sm_ppi.reporting.storage import Storable
-from sm_ppi.reporting.tables import Summary, with_plain_text
+from sm_ppi.results.summaries import Summary, with_plain_text
 from sm_ppi.rts.aggregator_checks import require_free_of_length
 from sm_ppi.rts.aggregators import Aggregator, aggregate_rows
 from sm_ppi.rts.calibration import Hypothesis, merged_pvalues
-from sm_ppi.rts.ranks import rank_transform
 from sm_ppi.rts.report import plot_null, summarize
-from sm_ppi.rts.subsampling import stream
 
 if TYPE_CHECKING:
     from sm_ppi.rts.model import RTSTest

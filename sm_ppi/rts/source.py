@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sm_ppi.design.columns import as_floats, as_frame, is_dask, no_complete_rows
-from sm_ppi.design.complete import CompleteDesign, complete_design
+from sm_ppi.formula.complete import CompleteDesign, complete_design
+from sm_ppi.tables.columns import as_floats, as_frame, is_dask, no_complete_rows
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sm_ppi.design.sample import Sample, whitening
-from sm_ppi.ppi.linalg import FULL_LEVERAGE, row_norms
+from sm_ppi.numerics.linalg import FULL_LEVERAGE, row_norms, whitening
+from sm_ppi.sampling.sample import Sample
 from sm_ppi.wang.relationship import FittedRelationship, calibrate
 from sm_ppi.wang.splines import FittedSpline, fit_line, slope_weights
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sm_ppi.design.sample import Sample
-from sm_ppi.ppi.debias import labeled_only
-from sm_ppi.ppi.equations.base import LeastSquares
-from sm_ppi.ppi.parts import parts_of
+from sm_ppi.debias.methods import labeled_only
+from sm_ppi.equations.base import LeastSquares
+from sm_ppi.sampling.design import parts_of
+from sm_ppi.sampling.sample import Sample
 from sm_ppi.wang.bootstrap import Bootstrap, run_bootstrap
 from sm_ppi.wang.consistency import Discrepancy, discrepancy
 from sm_ppi.wang.relationship import FittedRelationship, Relationship, calibrate, fit_relationship

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from sm_ppi.design.model import SampleModel
-from sm_ppi.design.options import Options
-from sm_ppi.design.randomness import require_even_missingness, require_random_labels
-from sm_ppi.design.sample import Sample, names, whitening
-from sm_ppi.reporting.coefficients import CoefficientWrapper
+from sm_ppi.numerics.linalg import whitening
+from sm_ppi.results.coefficients import CoefficientWrapper
+from sm_ppi.sampling.model import SampleModel
+from sm_ppi.sampling.options import Options
+from sm_ppi.sampling.randomness import require_even_missingness, require_random_labels
+from sm_ppi.sampling.sample import Sample
+from sm_ppi.tables.columns import names
 from sm_ppi.wang.corrections import analytic, bootstrapped, uncorrected
 from sm_ppi.wang.relationship import Relationship, check_relationship
 from sm_ppi.wang.results import WangResults

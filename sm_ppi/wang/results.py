@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Self
 import pandas as pd
 from scipy import special
 
-from sm_ppi.design.model import SampleModel
-from sm_ppi.reporting.regression import MeanPrediction, RegressionResults
+from sm_ppi.results.regression import MeanPrediction, RegressionResults
+from sm_ppi.sampling.model import SampleModel
 from sm_ppi.wang.corrections import Correction
 from sm_ppi.wang.relationship import Relationship
 

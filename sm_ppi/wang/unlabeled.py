@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from sm_ppi.design.rows import Rows, Sums, sum_blocks
-from sm_ppi.design.sample import Sample, whitening
-from sm_ppi.ppi.linalg import inverse_root
+from sm_ppi.numerics.linalg import inverse_root, whitening
+from sm_ppi.numerics.rows import Rows, Sums, sum_blocks
+from sm_ppi.sampling.sample import Sample
 
 
 @dataclass(frozen=True)

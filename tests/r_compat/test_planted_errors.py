@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-import sm_ppi.ppi.debias
+import sm_ppi.debias.methods
 import sm_ppi.rts.results
 import sm_ppi.wang.corrections
 from sm_ppi import DML, RTSTest, WangOLS, datasets, rts
-from sm_ppi.ppi.equations.quantile import Quantile
+from sm_ppi.equations.quantile import Quantile
 from sm_ppi.wang.relationship import NATIVE
 from tests.r_compat.studies import DATA, MODELS, POINTS, failing, fit
 
@@ -77,7 +77,7 @@ def test_subsamples_without_the_rank_transform(monkeypatch):
 
 
 def test_forgotten_phantom_mistake(monkeypatch):
-    monkeypatch.setattr(sm_ppi.ppi.debias, "phantom_mistake", lambda *arguments: None)
+    monkeypatch.setattr(sm_ppi.debias.methods, "phantom_mistake", lambda *arguments: None)
     assert "std.error" in failing(fit("logit", "tuned"))
 
 

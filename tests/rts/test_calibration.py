@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from sm_ppi import RTSTest
-from sm_ppi.rts.ranks import rank_transform
-from sm_ppi.rts.subsampling import plan_rounds
+from sm_ppi.learning.subsampling import plan_rounds
+from sm_ppi.numerics.ranks import rank_transform
 from tests.rts.functions import QUICK, half_mean, half_mean_pvalue, normal_rows
 
 properties = settings(max_examples=30, deadline=None, derandomize=True, database=None)

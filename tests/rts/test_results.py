@@ -66,7 +66,7 @@ def test_saved_results_hold_no_data_and_report_the_same(model, tmp_path):
 
 @pytest.mark.parametrize("progress", [True, False, None])
 def test_a_short_run_shows_progress_only_on_request(model, progress, capsys, monkeypatch):
-    monkeypatch.setattr("sm_ppi.rts.runner.SECONDS_BEFORE_PROGRESS", 3600)
+    monkeypatch.setattr("sm_ppi.learning.runner.SECONDS_BEFORE_PROGRESS", 3600)
     model.fit(progress=progress, **QUICK)
     assert ("subsampling" in capsys.readouterr().err) == bool(progress)
 

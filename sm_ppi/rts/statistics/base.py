@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from sm_ppi.learning.subsampling import Seed, default_subsample_size
 from sm_ppi.rts.source import Source
-from sm_ppi.rts.subsampling import Seed, default_subsample_size
 
 # Between splits of the built-in statistics, the dependence has settled by this many rows.
 SETTLED_SIZE = 2000

@@ -6,9 +6,9 @@ from functools import lru_cache
 import numpy as np
 from scipy import special
 
+from sm_ppi.learning.subsampling import stream
 from sm_ppi.rts.statistics.dip import dips, flatness
 from sm_ppi.rts.statistics.splits import soften
-from sm_ppi.rts.subsampling import stream
 
 N_BATCHES, BATCH = 100, 100
 NORMAL_SCORES = special.ndtri((np.arange(N_BATCHES * BATCH) + 0.5) / (N_BATCHES * BATCH))

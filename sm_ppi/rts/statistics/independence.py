@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from sm_ppi.rts.statistics.cosines import cosine_series, first_cosine
+from sm_ppi.numerics.cosines import cosine_series, first_cosine
 from sm_ppi.rts.statistics.splits import soften
 
 OUTCOME_ORDER = 6

@@ -5,8 +5,8 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import special
 
-from sm_ppi.rts.seeding import Seeder
-from sm_ppi.rts.statistics.cosines import cosine_series, first_cosine
+from sm_ppi.learning.seeding import Seeder
+from sm_ppi.numerics.cosines import cosine_series, first_cosine
 from sm_ppi.rts.statistics.splits import ratio, spread
 
 # The log odds that a term matters: for each frequency of one covariate, and for a product of two.

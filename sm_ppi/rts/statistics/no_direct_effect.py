@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from sm_ppi.design.columns import as_frame
-from sm_ppi.design.complete import CompleteDesign
-from sm_ppi.design.factors import Factor
-from sm_ppi.design.formula import parse_terms, split_formula
+from sm_ppi.formula.complete import CompleteDesign
+from sm_ppi.formula.factors import Factor
+from sm_ppi.formula.parsing import parse_terms, split_formula
 from sm_ppi.rts.source import Source, canonical_order
 from sm_ppi.rts.statistics.base import Evaluator, Statistic, settled_size
 from sm_ppi.rts.statistics.custom import as_statistics
@@ -22,6 +21,7 @@ from sm_ppi.rts.statistics.independence import (
     smooth_terms,
 )
 from sm_ppi.rts.statistics.propensity import Assignment, fitted_assignment, known_assignment
+from sm_ppi.tables.columns import as_frame
 
 IndependenceTest = Callable[[np.ndarray, np.ndarray, np.random.Generator], float]
 

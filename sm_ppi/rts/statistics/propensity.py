@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sm_ppi.design.columns import as_floats
-from sm_ppi.design.complete import CompleteDesign
-from sm_ppi.design.rows import Rows
-from sm_ppi.ppi.equations.glm import Diverged, Likelihood, newton
+from sm_ppi.formula.complete import CompleteDesign
+from sm_ppi.numerics.likelihood import Likelihood
+from sm_ppi.numerics.newton import Diverged, newton
+from sm_ppi.numerics.rows import Rows
 from sm_ppi.rts.statistics.regression import orthonormal_basis
+from sm_ppi.tables.columns import as_floats
 
 CERTAIN = 1e-6
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sm_ppi.rts.subsampling import stream
+from sm_ppi.learning.subsampling import stream
 
 # Normal noise of this many typical cells rounds off the steps that spreading leaves.
 NOISE_PER_CELL = 0.4

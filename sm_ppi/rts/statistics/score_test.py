@@ -4,12 +4,12 @@ from functools import partial
 
 import numpy as np
 
+from sm_ppi.learning.subsampling import stream
 from sm_ppi.rts.statistics.base import Imitation
 from sm_ppi.rts.statistics.learners import Hunter
 from sm_ppi.rts.statistics.losses import Loss
 from sm_ppi.rts.statistics.regression import bulk, leverages, residuals
 from sm_ppi.rts.statistics.splits import random_split, ratio
-from sm_ppi.rts.subsampling import stream
 
 N_STORED_SPLITS = 8
 # From the median, in widths of a covariate's central 80%: 3.8 standard deviations if it is normal.

@@ -7,13 +7,13 @@ from importlib.util import find_spec
 import numpy as np
 from scipy import special
 
+from sm_ppi.learning.subsampling import stream
 from sm_ppi.rts.source import Source
 from sm_ppi.rts.statistics.base import Evaluator, Imitation, Statistic, batches, settled_size
 from sm_ppi.rts.statistics.dip_reference import dip_pvalues
 from sm_ppi.rts.statistics.projections import Cloud, Hunts
 from sm_ppi.rts.statistics.splits import ratio
 from sm_ppi.rts.statistics.trough import Troughs
-from sm_ppi.rts.subsampling import stream
 
 FEWEST_ROWS = 14
 WIDTH = 16

@@ -1,0 +1,1 @@
+"""From the three fits to an estimate and its covariance."""

@@ -1,0 +1,64 @@
+"""The arguments of ``fit``, checked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from sm_ppi.sampling.sample import Description
+
+METHODS = ("tuned", "ppi", "labeled", "naive")
+COV_TYPES = ("HC3", "HC0", "cluster", "nonrobust")
+
+
+@dataclass(frozen=True)
+class Settings:
+    method: str
+    lam: float | None  # None unless the method is "ppi"
+    cov_type: str
+    use_t: bool
+    clusters: str | None  # their name
+
+
+def checked_settings(
+    about: Description,
+    method: str,
+    lam: Any,
+    cov_type: str | None,
+    cov_kwds: Mapping[str, Any] | None,
+    use_t: bool | None,
+) -> tuple[Settings, Any]:
+    """The settings, and the cluster IDs or their column's name if any were given."""
+    if not isinstance(method, str) or method not in METHODS:
+        raise ValueError(f"method must be one of {METHODS}; got {method!r}.")
+    if lam is not None and method != "ppi":
+        raise ValueError(f"lam applies only to method='ppi', not to {method!r}. Leave it out.")
+    if lam is not None and not (isinstance(lam, Real) and np.isfinite(float(lam))):
+        raise ValueError(f"lam must be a finite number; got {lam!r}.")
+    groups = (cov_kwds or {}).get("groups")
+    if unknown := [key for key in cov_kwds or {} if key != "groups"]:
+        raise ValueError(f"cov_kwds takes only 'groups'; got {unknown[0]!r}.")
+    if cov_type is None:
+        cov_type = "cluster" if about.absorb or groups is not None else "HC3"
+    if cov_type not in COV_TYPES:
+        raise ValueError(f"cov_type must be one of {COV_TYPES}; got {cov_type!r}.")
+    if cov_type != "cluster" and groups is not None:
+        raise ValueError(f"cov_type={cov_type!r} would ignore the groups. Use cov_type='cluster'.")
+    if cov_type == "cluster" and groups is None and not about.absorb:
+        raise ValueError("cov_type='cluster' needs cov_kwds={'groups': column or array}.")
+    if cov_type == "nonrobust" and method in ("tuned", "ppi"):
+        raise ValueError(
+            f"cov_type='nonrobust' is not valid for method={method!r}, only for 'labeled' and "
+            "'naive'. Use 'HC3'."
+        )
+    if cov_type == "nonrobust" and (about.weights or about.label_prob not in (None, "equal")):
+        raise ValueError("cov_type='nonrobust' is not valid with weights or label_prob. Use 'HC3'.")
+    clusters = None
+    if cov_type == "cluster":
+        named = groups if isinstance(groups, str) else getattr(groups, "name", None) or "groups"
+        clusters = about.absorb[0] if groups is None else str(named)
+    lam = (1.0 if lam is None else float(lam)) if method == "ppi" else None
+    use_t = cov_type != "HC0" if use_t is None else bool(use_t)
+    return Settings(method, lam, cov_type, use_t, clusters), groups

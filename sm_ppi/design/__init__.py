@@ -1,1 +1,0 @@
-"""Formulas, frames and arrays, turned into checked numeric rows."""

@@ -1,0 +1,66 @@
+"""Logit, probit and Poisson regression."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sm_ppi.equations.base import LeastSquares, Linearization
+from sm_ppi.numerics.likelihood import Likelihood
+from sm_ppi.numerics.linalg import whitening
+from sm_ppi.numerics.newton import MAX_NEWTON_STEPS, Diverged, newton
+from sm_ppi.numerics.rows import Rows, Source
+from sm_ppi.sampling.sample import Description
+
+
+@dataclass(frozen=True)
+class GeneralizedLinear(Likelihood, LeastSquares):
+    def dispersion(self, fit: Linearization, source: Source) -> float:
+        return 1.0
+
+    def solve(self, source: Source, guide: Rows, about: Description, rows: str) -> Linearization:
+        basis = whitening(guide.exog, guide.weights, about.columns)
+        try:
+            position = newton(
+                lambda at: self.derivatives(source, basis, at)[:2],
+                self.start(source, basis),
+                guide.masses.sum(),
+            )
+        except Diverged as error:
+            raise ValueError(self._why_diverged(error, basis, guide, about, rows)) from None
+        return Linearization(basis @ position, basis, basis, self.pieces)
+
+    @staticmethod
+    def _why_diverged(
+        error: "Diverged", basis: np.ndarray, guide: Rows, about: Description, rows: str
+    ) -> str:
+        if error.direction is None:
+            return (
+                f"the fit to the {rows} rows did not converge in {MAX_NEWTON_STEPS} steps. Look "
+                f"for extreme values of {about.outcome!r}, the covariates or the offset."
+            )
+        sizes = np.abs(basis @ error.direction) * guide.exog.std(axis=0)
+        culprits = [
+            about.columns[j] for j in np.argsort(-sizes)[:4] if sizes[j] > 0.2 * sizes.max()
+        ]
+        way_out = (
+            "Use method='tuned'."
+            if rows != "labeled"
+            else ("Label more rows, merge levels, or drop the term.")
+        )
+        return (
+            f"separation in the {rows} rows: {', '.join(map(repr, culprits or about.columns))} "
+            f"predicts {about.outcome!r} perfectly on some or all of them, so a coefficient would "
+            f"be infinite. {way_out}"
+        )
+
+    def predicted_side(
+        self, fit: Linearization, gold: Rows, proxy: Rows, everyone: Source, about: Description
+    ) -> Callable[[Source], Linearization]:
+        """One Newton step from the gold fit, which is finite even under separation."""
+        if about.column_is_predicted.any():
+            # A wild predicted regressor must not get an exponential weight.
+            fitted = gold.exog @ fit.params
+            low, high = fitted.min() - 1, fitted.max() + 1
+            fit = replace(fit, pieces=lambda rows, at: self.pieces(rows, np.clip(at, low, high)))
+        return lambda source: fit

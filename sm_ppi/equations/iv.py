@@ -1,0 +1,75 @@
+"""Two-stage least squares. ``exog`` holds the regressors, then all the instruments."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from sm_ppi.equations.base import LeastSquares, Linearization
+from sm_ppi.numerics.linalg import inverse_root, whitening
+from sm_ppi.numerics.rows import Rows, Source, Sums, sum_blocks
+from sm_ppi.sampling.sample import Description
+
+_STRONG = 10  # first-stage F
+
+
+def _project(source: Source, to_instruments: np.ndarray, basis: np.ndarray) -> Linearization:
+    """2SLS with the instruments ``exog @ to_instruments``. The design is the fitted regressors."""
+
+    def of_block(block: Rows) -> Sums:
+        instruments = block.exog @ to_instruments
+        weighted = instruments.T * block.masses
+        regressors = block.exog[:, : len(basis)] @ basis
+        return weighted @ instruments, weighted @ regressors, weighted @ block.endog
+
+    gram, cross, outcome = sum_blocks(source, of_block)
+    root, _ = inverse_root(gram)
+    position = np.linalg.lstsq(root.T @ cross, root.T @ outcome)[0]
+    return Linearization(basis @ position, basis, to_instruments @ root @ root.T @ cross)
+
+
+def instrument_basis(rows: Rows, about: Description) -> np.ndarray:
+    """Maps ``exog`` to instruments that are orthonormal on these rows."""
+    width = about.n_regressors
+    basis = whitening(rows.exog[:, width:], rows.weights, about.columns[width:])
+    return np.vstack([np.zeros((width, len(basis))), basis])
+
+
+@dataclass(frozen=True)
+class TwoStage(LeastSquares):
+    def solve(self, source: Source, guide: Rows, about: Description, rows: str) -> Linearization:
+        regressors = guide.exog[:, : about.n_regressors]
+        basis = whitening(regressors, guide.weights, about.regressors)
+        fit = _project(source, instrument_basis(guide, about), basis)
+        fitted = guide.exog @ fit.to_design * np.sqrt(guide.masses)[:, None]
+        if np.linalg.svd(fitted, compute_uv=False)[-1] < 1e-6:
+            raise ValueError(
+                f"too few instruments: on the {rows} rows, {about.columns[about.n_regressors :]} "
+                f"do not identify the coefficients of {about.regressors}. Each endogenous "
+                "regressor needs an instrument of its own that is related to it."
+            )
+        return fit
+
+    def predicted_side(
+        self, fit: Linearization, gold: Rows, proxy: Rows, everyone: Source, about: Description
+    ) -> Callable[[Source], Linearization]:
+        """2SLS with the gold fit's fitted regressors as instruments.
+
+        That is just identified, so it holds even if the predictions depend on the instruments
+        directly. Predicted regressors that these instruments barely move would make it erratic;
+        then one step from the gold fit serves.
+        """
+        if about.column_is_predicted.any() and not _is_strong(fit, proxy):
+            return lambda source: fit
+        return lambda source: _project(source, fit.to_design, fit.basis)
+
+
+def _is_strong(fit: Linearization, proxy: Rows) -> bool:
+    """Whether the smallest canonical correlation of regressors and instruments is clearly not 0."""
+    scale = np.sqrt(proxy.masses)[:, None]
+    blocks = proxy.exog[:, : len(fit.basis)] @ fit.basis * scale, proxy.exog @ fit.to_design * scale
+    regressors, instruments = (block @ inverse_root(block.T @ block)[0] for block in blocks)
+    if min(regressors.shape[1], instruments.shape[1]) < len(fit.basis):
+        return False
+    explained = np.linalg.svd(regressors.T @ instruments, compute_uv=False)[-1] ** 2
+    return bool(len(proxy) * explained > _STRONG * (1 - explained))

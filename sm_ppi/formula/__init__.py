@@ -1,0 +1,1 @@
+"""Formulas: their text, factors and columns."""

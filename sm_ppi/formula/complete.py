@@ -1,0 +1,79 @@
+"""The design of a formula in which nothing is predicted."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sm_ppi.formula.factors import Factor
+from sm_ppi.formula.layout import Layout
+from sm_ppi.formula.parsing import parse_terms, split_formula
+from sm_ppi.tables.columns import as_frame, complete_rows, no_complete_rows, require_columns
+
+
+@dataclass(frozen=True)
+class CompleteDesign:
+    endog: np.ndarray | None  # None where the formula has no left side
+    exog: np.ndarray
+    endog_name: str | None
+    exog_names: list[str]
+    extra: pd.DataFrame  # the extra columns on the kept rows, numbered from 0
+    kept: np.ndarray  # one flag per row of the data
+    layout: Layout
+
+    @property
+    def n_dropped(self) -> int:
+        return int(np.count_nonzero(~self.kept))
+
+
+def complete_design(
+    formula: str,
+    data: Any,
+    namespace: Mapping[str, Any],
+    extra_columns: Iterable[str] = (),
+    *,
+    intercept: bool = True,
+) -> CompleteDesign:
+    """Build a formula on the rows that have all of its columns and all of ``extra_columns``.
+
+    ``intercept=False`` codes factors as the formula says, then leaves that column out.
+    """
+    frame = as_frame(data)
+    left, right = split_formula(formula)
+    if len(left) > 1:
+        raise ValueError(f"the left side must be one outcome. Write I({' - '.join(left)}).")
+    terms = parse_terms(right)
+    codes = dict.fromkeys(code for term in terms for code in term)
+    factors = {code: Factor(code, frame.columns, namespace) for code in codes}
+    outcomes = [Factor(code, frame.columns, namespace) for code in left]
+    for outcome in outcomes:
+        outcome.is_outcome = True
+    extra = list(dict.fromkeys(extra_columns))
+    require_columns(frame.columns, extra)
+    every = [*outcomes, *factors.values()]
+    used = list(dict.fromkeys([name for factor in every for name in factor.columns] + extra))
+    kept = complete_rows(frame, {name for factor in every for name in factor.required} | {*extra})
+    if not kept.any():
+        raise no_complete_rows(frame, used)
+    rows = (frame[used] if kept.all() else frame.loc[kept, used]).reset_index(drop=True)
+
+    def learn(factor: Factor) -> Any:
+        factor.learn(rows)
+        factor.adopt(values := factor.values(rows))
+        return values
+
+    values = {code: learn(factor) for code, factor in factors.items()}
+    layout = Layout.plan(terms, factors, values)
+    layout = layout if intercept else layout.without_intercept()
+    encoded = {code: f.require_finite(f.encode(values[code])) for code, f in factors.items()}
+    return CompleteDesign(
+        endog=outcomes[0].require_finite(learn(outcomes[0])) if outcomes else None,
+        exog=layout.matrix(encoded, len(rows))[:],
+        endog_name=left[0] if left else None,
+        exog_names=layout.names,
+        extra=rows[extra],
+        kept=kept,
+        layout=layout,
+    )

@@ -1,0 +1,1 @@
+"""Learners, their seeds, and predictions out of fold."""

@@ -1,0 +1,1 @@
+"""The prediction-powered models: thin classes over an equation."""

@@ -1,0 +1,131 @@
+"""Every method on one sample, side by side."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sm_ppi.debias.estimate import Estimate
+from sm_ppi.equations.base import LeastSquares
+from sm_ppi.numerics.rows import Rows, Sums, sum_blocks
+from sm_ppi.results.coefficients import CoefficientWrapper
+from sm_ppi.results.ppi import PPIResults
+from sm_ppi.results.summaries import Summary, format_cell, with_plain_text
+from sm_ppi.sampling.design import Parts
+from sm_ppi.wang.model import WangOLS
+
+ORDER = ("naive", "labeled", "wang", "ppi", "tuned")
+_BIAS = "naive bias"
+
+
+class Comparison(Summary):
+    """A table of all methods, with ``as_text``, ``as_html``, ``as_latex`` and ``plot``.
+
+    Attributes
+    ----------
+    results
+        Each method's results, by name.
+    params, bse
+        A row per coefficient and a column per method.
+    bias
+        The naive estimate less the tuned one, with an SE that allows for their shared rows.
+    omitted
+        Why a method that does not apply was left out.
+    """
+
+    def __init__(self, fitted: PPIResults, alpha: float = 0.05) -> None:
+        model, sample, self.alpha = fitted.model, fitted.sample, alpha
+        fitted._critical_value(alpha)
+        self.results: dict[str, Any] = {}
+        self.omitted: dict[str, str] = {}
+        pieces: dict[str, Any] = {}
+        for method in ORDER:
+            try:
+                if method != "wang":
+                    results, *pieces[method] = model._solve(
+                        fitted.equation, sample, fitted._settings_for(method)
+                    )
+                    self.results[method] = CoefficientWrapper(results)
+                elif _suits_wang(fitted):
+                    wang = WangOLS._blank()
+                    wang._adopt(sample)
+                    self.results[method] = wang.fit()
+            except ValueError as error:
+                self.omitted[method] = str(error)
+        terms = model.exog_names
+        self.params, self.bse = (
+            pd.DataFrame({m: np.asarray(getattr(r, name)) for m, r in self.results.items()}, terms)
+            for name in ("params", "bse")
+        )
+        self.bias = None
+        if {"naive", "tuned"} <= self.results.keys():
+            self.bias = self._bias(pieces["naive"][1], *pieces["tuned"])
+        facts = {"Dep. Variable": model.endog_names, "Covariance Type": fitted.cov_type}
+        facts |= {"Labeled rows": fitted.n_labeled, "Unlabeled rows": fitted.n_unlabeled}
+        super().__init__("Comparison of methods", facts, [self._table()], self._explanations())
+
+    def _bias(self, naive: Estimate, parts: Parts, tuned: Estimate) -> pd.DataFrame:
+        if any(getattr(self.results[m], "steps", None) for m in ("naive", "tuned")):
+            errors = self.bse["naive"] + self.bse["tuned"]  # the most that any correlation allows
+        else:
+            errors = np.sqrt(_variance_of_difference(naive, tuned, parts) * parts.inflation)
+            errors[np.isinf(self.bse[["naive", "tuned"]]).any(axis=1)] = np.inf
+        return pd.DataFrame(
+            {"bias": self.params["naive"] - self.params["tuned"], "std err": errors}
+        )
+
+    def _table(self) -> pd.DataFrame:
+        params, bse = self.params, self.bse
+        if self.bias is not None:
+            params = params.assign(**{_BIAS: self.bias["bias"]})
+            bse = bse.assign(**{_BIAS: self.bias["std err"]})
+        cells = np.stack([params.map(format_cell), "(" + bse.map(format_cell) + ")"], axis=1)
+        index = [label for term in params.index for label in (term, "")]
+        return pd.DataFrame(cells.reshape(len(index), -1), index, params.columns)
+
+    def _explanations(self) -> list[str]:
+        invalid = " and ".join(m for m in ("naive", "wang") if m in self.results)
+        notes = ["Standard errors in parentheses."]
+        notes += [f"The {invalid} intervals are not valid in general."] * bool(invalid)
+        if self.results.get("labeled") and self.results["labeled"].cov_type == "nonrobust":
+            notes.append("ppi and tuned have no nonrobust covariance, and use HC3.")
+        notes += [f"{_BIAS}: naive less tuned."] * (self.bias is not None)
+        return notes + [f"No {method} fit: {why}" for method, why in self.omitted.items()]
+
+    def tidy(self) -> pd.DataFrame:
+        """A row per method and coefficient, with the column names of R's broom."""
+        tables = {m: r.tidy(conf_level=1 - self.alpha) for m, r in self.results.items()}
+        stacked = pd.concat(tables, names=["method"]).reset_index("method")
+        return with_plain_text(stacked.reset_index(drop=True))
+
+    def plot(self, terms: list[str] | str | None = None) -> Any:
+        """Estimates and intervals, a panel per coefficient. Returns the matplotlib figure."""
+        from sm_ppi.results.plots import plot_intervals
+
+        terms = [terms] if isinstance(terms, str) else terms or self.params.index.tolist()
+        if unknown := [term for term in terms if term not in self.params.index]:
+            raise ValueError(f"{unknown[0]!r} is not one of {self.params.index.tolist()}.")
+        return plot_intervals(self.tidy(), terms, 1 - self.alpha)
+
+
+def _suits_wang(fitted: PPIResults) -> bool:
+    about = fitted.model.about
+    has_design = about.weights or about.absorb or about.label_prob not in (None, "equal")
+    is_plain = not (has_design or fitted.n_clusters or about.column_is_predicted.any())
+    in_memory = hasattr(fitted.sample.unlabeled, "collect")
+    return type(fitted.equation) is LeastSquares and is_plain and in_memory
+
+
+def _variance_of_difference(naive: Estimate, tuned: Estimate, parts: Parts) -> np.ndarray:
+    def squares(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return ((first @ naive.jacobian.T - second @ tuned.jacobian.T) ** 2).sum(axis=0)
+
+    def of_block(block: Rows) -> Sums:
+        return (squares(naive.streamed_changes(block), tuned.streamed_changes(block)),)  # type: ignore[misc]
+
+    variances = squares(naive.changes, tuned.changes)
+    if isinstance(tuned.phantom, np.ndarray):
+        variances += tuned.variances(tuned.phantom)
+    if naive.streamed_changes is not None and tuned.streamed_changes is not None:
+        variances += sum_blocks(parts.unlabeled, of_block)[0]
+    return variances

@@ -1,0 +1,221 @@
+"""Prediction-powered logit, probit and Poisson regression."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from sm_ppi.debias.estimate import Estimate
+from sm_ppi.debias.rectified import rectified
+from sm_ppi.debias.settings import Settings
+from sm_ppi.equations.base import LeastSquares
+from sm_ppi.equations.glm import GeneralizedLinear
+from sm_ppi.models.base import PPIModel
+from sm_ppi.results.margins import MarginalEffects, marginal_effects
+from sm_ppi.results.ppi import PPIResults
+from sm_ppi.results.regression import MeanPrediction
+from sm_ppi.sampling.design import Parts
+from sm_ppi.sampling.options import Options, total_offset
+from sm_ppi.sampling.sample import Sample
+from sm_ppi.tables.arrays import require_same_index
+from sm_ppi.tables.columns import as_floats, names
+
+_LINKS = {("Binomial", "Logit"): "logit", ("Binomial", "Probit"): "probit"}
+_LINKS[("Poisson", "Log")] = "poisson"
+
+
+def _likelihood(family: Any, absorb: Any) -> GeneralizedLinear:
+    if absorb is not None:
+        raise ValueError(
+            "absorb works only in linear models, since demeaning does not remove fixed effects "
+            "from a GLM. Put the factor in the formula with C(), or use PPIOLS."
+        )
+    family = family() if isinstance(family, type) else family
+    kind = type(family).__name__, type(getattr(family, "link", None)).__name__
+    link = "logit" if family is None else family if isinstance(family, str) else _LINKS.get(kind)
+    if link not in _LINKS.values():
+        given = repr(family) if isinstance(family, str) else f"{kind[0]} with the {kind[1]} link"
+        raise ValueError(
+            f"family must be Binomial with the Logit or Probit link, Poisson with the Log link, "
+            f"or one of {list(_LINKS.values())}; got {given}. For a Gaussian model use PPIOLS."
+        )
+    return GeneralizedLinear(str(link))
+
+
+class GLMResults(PPIResults):
+    equation: GeneralizedLinear
+
+    def _response(self, linear: np.ndarray) -> tuple[np.ndarray, Any]:
+        return self.equation.response(linear)[:2]
+
+    def get_prediction(
+        self, exog: Any = None, transform: bool = True, *, offset: Any = None, exposure: Any = None
+    ) -> MeanPrediction:
+        """The fitted mean with its SE and interval; see its ``summary_frame()``.
+
+        A model with an offset or exposure needs it here too: as values, or as a column of ``exog``.
+        """
+        design, index = self._design(exog, transform)
+        given = {"offset": offset, "exposure": exposure}
+        if exog is None and offset is None and exposure is None:
+            own = self.sample.gold.offset
+            return MeanPrediction(self, design, 0.0 if own is None else own, index)
+        for role, name in self.model.offsets.items():
+            if given[role] is None and name not in getattr(
+                exog, "columns", exog if isinstance(exog, dict) else ()
+            ):
+                raise ValueError(
+                    f"the model has an {role}, so predictions need one. Pass {role}= "
+                    f"({int(role == 'exposure')} gives a rate), or include its column."
+                )
+            given[role] = exog[name] if given[role] is None else given[role]
+        for role, values in given.items():
+            require_same_index(values, role, index)
+        columns = {
+            role: np.broadcast_to(as_floats(np.ravel(values), role), len(design))
+            for role, values in given.items()
+            if values is not None
+        }
+        total = total_offset(columns, {role: role for role in columns})
+        return MeanPrediction(self, design, 0.0 if total is None else total, index)
+
+    def predict(
+        self, exog: Any = None, transform: bool = True, *, offset: Any = None, exposure: Any = None
+    ) -> Any:
+        """The fitted mean at new rows, or at the labeled rows if none are given."""
+        return self._means(self.get_prediction(exog, transform, offset=offset, exposure=exposure))
+
+    def get_margeff(
+        self,
+        at: str = "overall",
+        method: str = "dydx",
+        atexog: Mapping[Any, float] | None = None,
+        dummy: bool = False,
+        count: bool = False,
+    ) -> MarginalEffects:
+        """Marginal effects of the design's columns, with statsmodels' options.
+
+        ``at`` is ``"overall"``, ``"mean"``, ``"median"`` or ``"zero"``; ``method`` is ``"dydx"``,
+        ``"eyex"``, ``"dyex"`` or ``"eydx"``. ``atexog`` fixes columns, by name or position.
+        ``dummy`` and ``count`` take differences for 0/1 and for integer columns.
+        """
+        return marginal_effects(self, at, method, atexog or {}, dummy, count)
+
+    def _facts(self) -> dict[str, Any]:
+        offsets = {role.title(): name or "given" for role, name in self.model.offsets.items()}
+        return super()._facts() | {"Model": f"PPIGLM, {self.equation.link}"} | offsets
+
+
+class PPIGLM(PPIModel):
+    """Logit, probit or Poisson regression with predicted variables.
+
+    The arguments are those of ``PPIOLS``, without ``absorb``, and these.
+
+    Parameters
+    ----------
+    family
+        ``Binomial()`` (the default), ``Binomial(Probit())`` or ``Poisson()`` from statsmodels,
+        or ``"logit"``, ``"probit"`` or ``"poisson"``.
+    offset, exposure
+        Added to the linear predictor, the exposure as its logarithm.
+
+    Predictions of the outcome are classes, probabilities or expected counts.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> x = rng.normal(size=20_000)
+    >>> latent = x + rng.logistic(size=20_000)
+    >>> data = {"x": x, "y": np.where(np.arange(20_000) < 2000, latent > 0, np.nan)}
+    >>> data["y_hat"] = latent + rng.normal(0.3, 0.3, size=20_000) > 0
+    >>> PPIGLM.from_formula("y ~ x", data, "y_hat").fit().get_margeff().margeff.round(1)
+    array([0.2])
+    """
+
+    _streams = True
+    _results_class = GLMResults
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        predicted: Any,
+        *,
+        family: Any = None,
+        exog_unlabeled: Any = None,
+        predicted_unlabeled: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
+        weights: Any = None,
+        label_prob: Any = None,
+        absorb: None = None,
+    ) -> None:
+        options = self._options(family, offset, exposure, weights, label_prob, absorb)
+        self._read_arrays(endog, exog, predicted, exog_unlabeled, predicted_unlabeled, options)
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        predicted: str | Mapping[str, str] | None = None,
+        *,
+        family: Any = None,
+        unlabeled: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
+        weights: Any = None,
+        label_prob: Any = None,
+        absorb: None = None,
+    ) -> Self:
+        """Build the model from a formula over gold columns; see ``PPIOLS.from_formula``."""
+        model = cls._blank()
+        options = model._options(family, offset, exposure, weights, label_prob, absorb)
+        return model._read_formula(formula, data, predicted, unlabeled, options)
+
+    def _options(
+        self, family: Any, offset: Any, exposure: Any, weights: Any, label_prob: Any, absorb: Any
+    ) -> Options:
+        self.equation: GeneralizedLinear = _likelihood(family, absorb)
+        if exposure is not None and self.equation.link != "poisson":
+            raise ValueError("exposure needs the Poisson family. Use offset= for the others.")
+        given = {"offset": offset, "exposure": exposure}
+        self.offsets = {
+            r: v if isinstance(v, str) else None for r, v in given.items() if v is not None
+        }
+        return Options(weights, label_prob, None, offset, exposure, self.equation.domain)
+
+    def _adopt(self, sample: Sample) -> None:
+        about, (low, high) = sample.about, self.equation.domain
+        wanted = "a count, zero or more" if high > 1 else "0 or 1, or a share between them"
+        outcomes = sample.gold.endog
+        if not about.outcome_is_predicted:
+            outcomes = np.concatenate([outcomes, sample.glimpse.endog])
+        if len(outside := outcomes[(outcomes < low) | (outcomes > high)]):
+            raise ValueError(
+                f"{about.outcome!r} has the value {outside[0]:g}, but a {self.equation.link} "
+                f"outcome must be {wanted}. Recode it."
+            )
+        n_rows = about.n_labeled + about.n_unlabeled
+        if about.outcome_is_predicted and 2 * about.n_clipped > n_rows:
+            raise ValueError(
+                f"most predictions in {names(about.predicted.values())} lie outside the range of "
+                f"a {self.equation.link} outcome. Give them on its scale, not as logits, logs or "
+                "percentages."
+            )
+        super()._adopt(sample)
+
+    def predict(self, params: Any, exog: Any = None) -> np.ndarray:
+        """The mean at a numeric design, or at the labeled rows with their offsets."""
+        offset = self.sample.gold.offset if exog is None else None
+        return self.equation.response(
+            super().predict(params, exog) + (0 if offset is None else offset)
+        )[0]
+
+    def _estimate(
+        self, equation: LeastSquares, parts: Parts, sample: Sample, settings: Settings
+    ) -> Estimate:
+        if settings.lam is None or not sample.about.n_unlabeled:
+            return super()._estimate(equation, parts, sample, settings)
+        return rectified(self.equation, parts, sample, settings.lam, settings.cov_type)

@@ -1,0 +1,145 @@
+"""Prediction-powered two-stage least squares."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from sm_ppi.debias.estimate import Estimate
+from sm_ppi.debias.influence import fit_side
+from sm_ppi.debias.settings import Settings
+from sm_ppi.equations.base import LeastSquares, Linearization
+from sm_ppi.equations.iv import TwoStage, instrument_basis
+from sm_ppi.models.base import PPIModel
+from sm_ppi.models.ols import PPIOLS
+from sm_ppi.numerics.linalg import inverse_root, span
+from sm_ppi.results.ppi import PPIResults
+from sm_ppi.sampling.design import Parts
+from sm_ppi.sampling.options import Options
+from sm_ppi.sampling.sample import Sample
+
+
+def _first_stage(parts: Parts, cov_type: str, df_resid: float) -> dict[str, tuple[float, ...]]:
+    """For each endogenous regressor: the excluded instruments' partial R2, F, and its p-value."""
+    gold, width = parts.gold, parts.about.n_regressors
+    instruments = gold.exog @ instrument_basis(gold, parts.about)
+    regressors = gold.exog[:, :width]
+    slopes = instruments.T * gold.masses @ regressors
+    unexplained = gold.masses @ (regressors - instruments @ slopes) ** 2
+    is_endogenous = unexplained > 1e-20 * (gold.masses @ regressors**2)
+    controls = span(slopes[:, ~is_endogenous])
+    excluded, _ = inverse_root(np.eye(len(slopes)) - controls @ controls.T)
+    identity, n_excluded = np.eye(len(slopes)), excluded.shape[1]
+    table: dict[str, tuple[float, ...]] = {}
+    for at in np.flatnonzero(is_endogenous):
+        rows = replace(gold, endog=regressors[:, at], exog=instruments)
+        fit = Linearization(np.zeros(len(slopes)), identity, identity)
+        cov = fit_side(fit, rows, None, n_groups=parts.n_groups, jackknife=cov_type != "HC0").cov
+        if cov_type == "nonrobust":
+            cov = identity * unexplained[at] / (len(gold) - len(slopes))
+        effect = excluded.T @ slopes[:, at]
+        root, _ = inverse_root(excluded.T @ cov @ excluded * parts.inflation)
+        statistic = np.sum((effect @ root) ** 2) / n_excluded
+        share = effect @ effect / (effect @ effect + unexplained[at])
+        table[parts.about.columns[at]] = (
+            share,
+            statistic,
+            special.fdtrc(n_excluded, df_resid, statistic),
+        )
+    return table
+
+
+class IVResults(PPIResults):
+    def __init__(
+        self,
+        model: PPIModel,
+        equation: LeastSquares,
+        sample: Sample,
+        settings: Settings,
+        parts: Parts,
+        estimate: Estimate,
+    ) -> None:
+        super().__init__(model, equation, sample, settings, parts, estimate)
+        n_instruments = len(parts.about.columns) - parts.about.n_regressors
+        df_resid = parts.n_clusters - 1 if parts.n_groups else len(parts.gold) - n_instruments
+        self._first_stage = _first_stage(parts, settings.cov_type, df_resid)
+
+    @property
+    def first_stage(self) -> pd.DataFrame:
+        """The instruments' strength on the labeled rows, with this fit's type of covariance."""
+        columns = ["partial R2", "F", "P>F"]
+        return pd.DataFrame.from_dict(self._first_stage, orient="index", columns=columns)
+
+    def _extra_tables(self) -> list[pd.DataFrame]:
+        table = self.first_stage.rename(index=lambda name: f"First stage: {name}")
+        return [table.assign(**{"P>F": table["P>F"].map("{:.3f}".format)})]
+
+    def _notes(self) -> list[str]:
+        notes = ["The first stage is that of the labeled rows, on which the correction rests."]
+        if weak := [name for name, row in self._first_stage.items() if row[1] < 10]:
+            notes.append(
+                f"Weak instruments: F is below 10 for {', '.join(weak)}, so the intervals may "
+                "not hold their level. Label more rows."
+            )
+        return super()._notes() + notes
+
+
+class PPIIV(PPIOLS):
+    """Two-stage least squares with predicted variables.
+
+    A formula puts endogenous regressors and their instruments in brackets:
+    ``"y ~ 1 + w + [x ~ z1 + z2]"``. Any of these columns may be predicted. With arrays,
+    ``instruments`` includes the exogenous regressors, as in statsmodels' ``IV2SLS``. The other
+    arguments are those of ``PPIOLS``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> z, confounder, noise = np.random.default_rng(0).normal(size=(3, 20_000))
+    >>> x = z + confounder
+    >>> y = 2 * x + confounder
+    >>> data = {"y": np.where(np.arange(20_000) < 500, y, np.nan), "x": x, "z": z}
+    >>> data["y_hat"] = 0.7 * y + 0.1 * noise
+    >>> print(PPIIV.from_formula("y ~ 1 + [x ~ z]", data, "y_hat").fit().params["x"].round(1))
+    2.0
+    """
+
+    _has_instruments = True
+    _results_class = IVResults
+    equation = TwoStage()
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        predicted: Any,
+        *,
+        instruments: Any,
+        exog_unlabeled: Any = None,
+        predicted_unlabeled: Any = None,
+        instruments_unlabeled: Any = None,
+        weights: Any = None,
+        label_prob: Any = None,
+        absorb: Any = None,
+    ) -> None:
+        self._read_arrays(
+            endog,
+            exog,
+            predicted,
+            exog_unlabeled,
+            predicted_unlabeled,
+            Options(weights, label_prob, absorb),
+            (instruments, instruments_unlabeled),
+        )
+
+    def _adopt(self, sample: Sample) -> None:
+        about = sample.about
+        instruments = about.columns[about.n_regressors :]
+        if len(instruments) < about.n_regressors:
+            raise ValueError(
+                f"too few instruments: {instruments} for the regressors {about.regressors}. "
+                "Give at least one excluded instrument per endogenous regressor."
+            )
+        super()._adopt(sample)

@@ -1,0 +1,41 @@
+"""Prediction-powered least squares."""
+
+from sm_ppi.models.base import PPIModel
+
+
+class PPIOLS(PPIModel):
+    """Least squares when a variable is predicted on all rows and measured on a few.
+
+    Parameters
+    ----------
+    endog
+        Gold values of the outcome; NaN marks an unlabeled row.
+    exog
+        The design matrix, with a constant if one is wanted. None estimates a mean.
+    predicted
+        Predictions of the outcome on the same rows.
+    exog_unlabeled, predicted_unlabeled
+        Further rows without labels.
+    weights
+        Survey weights.
+    label_prob
+        Each row's probability of being labeled; ``"estimate"`` to fit these; or ``"equal"`` to
+        state that labels were drawn at random.
+    absorb
+        Group IDs of fixed effects, or a list of such arrays.
+
+    ``weights``, ``label_prob`` and ``absorb`` cover all rows, those of ``endog`` first.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> exog = np.column_stack([np.ones(2000), rng.normal(size=2000)])
+    >>> y = exog @ [1, 2] + rng.normal(size=2000)
+    >>> predicted = 0.5 * y + 0.1 * rng.normal(size=2000)
+    >>> y[100:] = np.nan
+    >>> PPIOLS(y, exog, predicted).fit().params.round(1)
+    array([1., 2.])
+    """
+
+    _streams = True

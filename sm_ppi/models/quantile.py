@@ -1,0 +1,143 @@
+"""Prediction-powered regression quantiles."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from sm_ppi.debias.discrete import Steps, corrected_steps, is_discrete
+from sm_ppi.debias.settings import Settings
+from sm_ppi.equations.base import LeastSquares
+from sm_ppi.equations.quantile import Quantile
+from sm_ppi.models.base import Solved
+from sm_ppi.models.ols import PPIOLS
+from sm_ppi.numerics.rows import gather
+from sm_ppi.results.ppi import PPIResults
+from sm_ppi.sampling.sample import Sample
+
+_MIN_TAIL = 3
+
+
+class QuantileResults(PPIResults):
+    """``steps`` holds the corrected distribution function if the outcome is discrete."""
+
+    equation: Quantile
+    steps: Steps | None = None
+
+    @property
+    def q(self) -> float:
+        return self.equation.q
+
+    def _invert(self, steps: Steps) -> None:
+        """Take the estimate from the steps, with an SE whose 95% interval holds theirs."""
+        self.steps, self.params = steps, np.array([min(steps.first_reaching(0), steps.values[-1])])
+        reach = np.abs(self.conf_int()[0] - self.params).max()
+        gap = np.diff(steps.values).min(initial=np.ptp(steps.values) or 1)
+        self.root = np.array([[max(reach, gap / 2) / self._critical_value(0.05)]])
+        self.cov_params_default = self.root**2
+
+    def conf_int(self, alpha: float = 0.05) -> np.ndarray:
+        if self.steps is None:
+            return super().conf_int(alpha)
+        critical = self._critical_value(alpha)
+        return np.array([[self.steps.first_reaching(c) for c in (critical, -critical)]])
+
+    @cached_property
+    def pvalues(self) -> np.ndarray:
+        distance = (
+            np.abs(self.tvalues) if self.steps is None else np.array([self.steps.distance(0)])
+        )
+        return 2 * (
+            special.stdtr(self.df_resid, -distance) if self.use_t else special.ndtr(-distance)
+        )
+
+    def _facts(self) -> dict[str, Any]:
+        return super()._facts() | {"Quantile": f"{self.q:g}"}
+
+    def _notes(self) -> list[str]:
+        note = (
+            "The outcome has ties, so the interval and p-value come from its distribution "
+            "function. The SE is only wide enough to hold that interval."
+        )
+        return super()._notes() + [note] * (self.steps is not None)
+
+
+class PPIQuantReg(PPIOLS):
+    """Regression quantiles with predicted variables; ``y ~ 1`` is a population quantile.
+
+    The arguments are those of ``PPIOLS``, without ``absorb``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> y = rng.poisson(6, size=5000)
+    >>> data = {"y": np.where(np.arange(5000) < 500, y, np.nan), "y_hat": y + rng.normal(size=5000)}
+    >>> print(PPIQuantReg.from_formula("y ~ 1", data, "y_hat").fit(q=0.8).params["Intercept"])
+    8.0
+    """
+
+    _streams = False
+    _results_class = QuantileResults
+
+    def _adopt(self, sample: Sample) -> None:
+        if sample.absorbed:
+            raise ValueError(
+                "absorb works only in linear models, since demeaning does not remove fixed "
+                "effects from a quantile. Put the factor in the formula with C()."
+            )
+        # The score's variance is bounded away from zero by smoothing instead.
+        super()._adopt(replace(sample, mistakes=[]))
+
+    def fit(  # type: ignore[override]
+        self,
+        method: str = "tuned",
+        *,
+        q: float = 0.5,
+        lam: float | None = None,
+        cov_type: str | None = None,
+        cov_kwds: Mapping[str, Any] | None = None,
+        use_t: bool | None = None,
+    ) -> Any:
+        """Estimate the ``q`` quantile. The other arguments are those of ``PPIOLS.fit``."""
+        if isinstance(method, Real):
+            raise ValueError(f"the first argument is the method. Write fit(q={method}).")
+        if not (isinstance(q, Real) and 0 < q < 1):
+            raise ValueError(f"q must lie strictly between 0 and 1; got {q!r}.")
+        if cov_type == "nonrobust":
+            raise ValueError("cov_type='nonrobust' has no meaning for a quantile. Use 'HC3'.")
+        about = self.about
+        needed = _MIN_TAIL * about.n_regressors / min(q, 1 - q)
+        if about.n_labeled < needed - 1e-9 and method != "naive":
+            raise ValueError(
+                f"too few labeled rows for the {q:g} quantile of {about.outcome!r}: there are "
+                f"{about.n_labeled}, and {needed:.0f} would put {_MIN_TAIL} per coefficient beyond "
+                "it. Label more rows, or fit a quantile nearer the middle."
+            )
+        return self._fit(Quantile(float(q)), method, lam, cov_type, cov_kwds, use_t)
+
+    def _solve(self, equation: LeastSquares, sample: Sample, settings: Settings) -> Solved:
+        assert isinstance(equation, Quantile)
+        parts = self._parts(sample, settings)
+        own = parts.unlabeled if settings.method == "naive" else parts.gold
+        if sample.about.n_regressors > 1 or not is_discrete(gather(own), equation.q):
+            estimate = self._estimate(equation, parts, sample, settings)
+            return (
+                QuantileResults(self, equation, sample, settings, parts, estimate),
+                parts,
+                estimate,
+            )
+        steps, estimate = corrected_steps(
+            equation.q,
+            parts,
+            sample,
+            settings.method,
+            lambda binary, flags: self._estimate(LeastSquares(), binary, flags, settings),
+        )
+        results = QuantileResults(self, equation, sample, settings, parts, estimate)
+        results._invert(steps)
+        return results, parts, estimate

@@ -1,0 +1,99 @@
+"""Small matrix operations that allow for singular input."""
+
+import numpy as np
+from scipy.linalg import lapack
+
+FULL_LEVERAGE = 1e-8  # a unit whose leverage is this close to 1 determines a direction alone
+_MAX_CANCELLATION = 1e11  # past this, a column is rounding error away from the others' span
+
+
+def times(tall: np.ndarray, small: np.ndarray) -> np.ndarray:
+    """``tall @ small``, stored by column, which makes later work on whole rows twice as fast."""
+    return (small.T @ tall.T).T
+
+
+def row_norms(matrix: np.ndarray) -> np.ndarray:
+    """Each row's sum of squares."""
+    return np.einsum("ij,ij->i", matrix, matrix)
+
+
+def inverse_root(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """``W`` such that ``W @ W.T`` is the pseudo-inverse, and the null space."""
+    upper, failed = lapack.dpotrf(gram)
+    if not failed:
+        root = lapack.dtrtri(upper)[0]
+        if np.vdot(root, root) * gram.trace() < 1e10:  # bounds the condition number
+            return root, root[:, :0]
+    values, vectors = np.linalg.eigh(gram)
+    kept = values > 1e-12 * max(values[-1], 0)
+    return vectors[:, kept] / np.sqrt(values[kept]), vectors[:, ~kept]
+
+
+def psd_root(cov: np.ndarray) -> np.ndarray:
+    """``R`` such that ``R @ R.T`` is ``cov``, or each of a stack of them."""
+    if cov.ndim == 2:
+        lower, failed = lapack.dpotrf(cov, lower=True)
+        if not failed:
+            return lower
+    values, vectors = np.linalg.eigh(cov)
+    return vectors * np.sqrt(np.maximum(values, 0))[..., None, :]
+
+
+def span(*directions: np.ndarray) -> np.ndarray:
+    """An orthonormal basis of the columns of all the matrices."""
+    columns = np.hstack(directions)
+    if not columns.size:
+        return columns
+    left, sizes, _ = np.linalg.svd(columns / np.linalg.norm(columns, axis=0), full_matrices=False)
+    return left[:, sizes > 1e-6]
+
+
+def whitening(
+    design: np.ndarray, weights: np.ndarray | None, columns: list[str], rows: str = "labeled"
+) -> np.ndarray:
+    """The triangular ``P`` that makes ``design @ P`` orthonormal. Refuses collinear columns."""
+    scaled = design if weights is None else design * np.sqrt(weights)[:, None]
+    width = scaled.shape[1]
+    if len(scaled) < width:
+        raise ValueError(f"{len(scaled)} {rows} rows are too few for {width} coefficients.")
+    with np.errstate(all="ignore"):
+        gram = scaled.T @ scaled
+        norms = np.sqrt(gram.diagonal())
+        upper, failed = lapack.dpotrf(gram / norms / norms[:, None])
+    if not failed and np.abs(inverse := lapack.dtrtri(upper)[0]).max() < 30:
+        return inverse / norms[:, None]  # well conditioned, so the Gram matrix loses nothing
+    step = max(4 * width, 2048)
+    while len(scaled) > step:  # the R factors of blocks, stacked, have the same R factor
+        scaled = np.vstack(
+            [_r_factor(scaled[at : at + step]) for at in range(0, len(scaled), step)]
+        )
+    upper = _r_factor(scaled)
+    norms = np.hypot.reduce(upper, axis=0)
+    norms[norms == 0] = 1
+    upper /= norms
+    np.fill_diagonal(upper, np.where(np.abs(upper.diagonal()) < 1e-18, 1e-18, upper.diagonal()))
+    inverse = lapack.dtrtri(upper)[0]
+    sizes = np.abs(inverse)
+    if len(dependent := np.flatnonzero(~(sizes.max(axis=0) < _MAX_CANCELLATION))):
+        at = dependent[0]
+        partners = [columns[j] for j in range(at) if sizes[j, at] > 1e-7 * sizes[:, at].max()]
+        if not partners:
+            raise ValueError(
+                f"{columns[at]!r} is zero on all {rows} rows, so its coefficient cannot be "
+                "estimated. Label some rows where it is not, or drop the term."
+            )
+        raise ValueError(
+            f"{columns[at]!r} is collinear with {', '.join(map(repr, partners[:6]))} on the "
+            f"{rows} rows. Drop one of these terms, or label rows that tell them apart."
+        )
+    return inverse / norms[:, None]
+
+
+def _r_factor(matrix: np.ndarray) -> np.ndarray:
+    return np.triu(lapack.dgeqrf(matrix)[0][: matrix.shape[1]])
+
+
+def constant_columns(design: np.ndarray) -> np.ndarray:
+    is_constant = design[0] == design[-1]
+    is_constant[is_constant] = (design[:, is_constant] == design[0, is_constant]).all(axis=0)
+    return is_constant

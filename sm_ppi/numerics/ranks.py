@@ -1,0 +1,32 @@
+"""Ranks and quantiles."""
+
+import numpy as np
+from scipy import special, stats
+
+
+def rank_transform(statistics: np.ndarray, null: str) -> np.ndarray:
+    """Rank all entries together and map the ranks through the null's quantile function.
+
+    ``null`` is ``"uniform"`` or ``"normal"``. NaN stays NaN. Ties are ranked in reading order,
+    row by row: that keeps the margin exact, and equal values of one row as dependent as they look.
+
+    >>> rank_transform(np.array([[7.0, 1.0], [np.nan, 3.0], [3.0, np.nan]]), "uniform")
+    array([[0.875, 0.125],
+           [  nan, 0.375],
+           [0.625,   nan]])
+    """
+    present = ~np.isnan(statistics)
+    levels = np.full(statistics.shape, np.nan)
+    levels[present] = (stats.rankdata(statistics[present], "ordinal") - 0.5) / present.sum()
+    return special.ndtri(levels) if null == "normal" else levels
+
+
+def weighted_quantile(values: np.ndarray, weights: np.ndarray | None, q: float) -> float:
+    """Where the distribution function reaches q; the middle, if it stays at q for a stretch."""
+    if weights is None:
+        ends = np.clip(np.floor(len(values) * q + np.array([-1e-9, 1e-9])), 0, len(values) - 1)
+        return np.partition(values, ends.astype(int))[ends.astype(int)].mean()
+    order = np.argsort(values)
+    shares = np.cumsum(weights[order]) / weights.sum()
+    ends = np.minimum(np.searchsorted(shares, [q - 1e-12, q + 1e-12]), len(values) - 1)
+    return values[order[ends]].mean()

@@ -1,1 +1,0 @@
-"""Prediction-powered estimation: the estimating equations and their one debiasing step."""

@@ -1,0 +1,1 @@
+"""What results share: inference on coefficients, summaries, margins and plans."""

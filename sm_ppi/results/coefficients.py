@@ -1,0 +1,240 @@
+"""What every result with coefficients and a covariance shares."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+from scipy.linalg import null_space
+from statsmodels.base import wrapper
+from statsmodels.base.model import LikelihoodModelResults
+from statsmodels.formula._manager import FormulaManager
+
+from sm_ppi.formula.names import NamedModel
+from sm_ppi.reporting.storage import Storable
+from sm_ppi.results.summaries import Summary, Summary2, with_plain_text
+
+
+class CoefficientResults(Storable, LikelihoodModelResults):
+    """Estimates with covariance ``root @ root.T``, and infinite variance along ``blind``.
+
+    Contrasts are computed from the root, since the covariance itself loses half the digits
+    when a covariate is far from zero. A subclass gives ``title`` and extends ``_facts``,
+    ``_notes``, ``_extra_columns``, ``_extra_tables`` and ``_glance``. Return it to users inside
+    ``CoefficientWrapper``.
+    """
+
+    title = "Regression results"
+
+    def __init__(
+        self,
+        model: NamedModel,
+        params: np.ndarray,
+        root: np.ndarray,
+        *,
+        nobs: int,
+        df_resid: float,
+        use_t: bool,
+        cov_type: str,
+        blind: np.ndarray | None = None,
+    ) -> None:
+        self.model, self.params, self.root = model, params, root
+        self.blind = np.zeros((len(params), 0)) if blind is None else blind
+        self.nobs, self.df_resid, self.use_t, self.cov_type = nobs, df_resid, use_t, cov_type
+        self.df_model = len(params) - getattr(model, "k_constant", 0)
+        self.normalized_cov_params = None
+        self.cov_params_default = self._contrast_cov(np.eye(len(params)))
+
+    def _is_blind(self, contrasts: np.ndarray) -> np.ndarray:
+        """Whether each contrast moves along a direction that the data says nothing about."""
+        if not self.blind.size:
+            return np.zeros(len(contrasts), dtype=bool)
+        moved = np.linalg.norm(contrasts @ self.blind, axis=1)
+        return moved > 1e-6 * np.linalg.norm(contrasts @ self.root, axis=1)
+
+    def _contrast_cov(self, contrasts: np.ndarray) -> np.ndarray:
+        spread = contrasts @ self.root
+        cov = spread @ spread.T
+        blind = np.flatnonzero(self._is_blind(contrasts))
+        cov[blind, :] = cov[:, blind] = 0
+        cov[blind, blind] = np.inf
+        return cov
+
+    def _contrast_variances(self, contrasts: np.ndarray) -> np.ndarray:
+        return np.where(self._is_blind(contrasts), np.inf, ((contrasts @ self.root) ** 2).sum(1))
+
+    def cov_params(
+        self,
+        r_matrix: Any = None,
+        column: Any = None,
+        scale: Any = None,
+        cov_p: Any = None,
+        other: Any = None,
+    ) -> Any:
+        """The covariance of the estimates, or of the contrasts ``r_matrix``."""
+        if scale is not None:
+            raise ValueError("scale does not apply: the covariance has no scale factor to swap.")
+        if r_matrix is None or any(given is not None for given in (column, cov_p, other)):
+            return copy.copy(super().cov_params(r_matrix, column, None, cov_p, other))
+        cov = self._contrast_cov(np.atleast_2d(np.asarray(r_matrix, dtype=float)))
+        return cov if np.ndim(r_matrix) == 2 else cov[0, 0]
+
+    def wald_test(
+        self,
+        r_matrix: Any,
+        cov_p: Any = None,
+        invcov: Any = None,
+        use_f: bool | None = None,
+        df_constraints: int | None = None,
+        scalar: bool = True,
+    ) -> Any:
+        """Test several linear restrictions at once, given by name or as a matrix."""
+        if cov_p is None and invcov is None:
+            given = FormulaManager().get_linear_constraints(r_matrix, self.model.data.cov_names)
+            contrasts = np.asarray(given.constraint_matrix, dtype=float)
+            values = np.ravel(given.constraint_values).astype(float)
+            if not np.allclose(contrasts @ np.linalg.lstsq(contrasts, values)[0], values):
+                raise ValueError(f"the restrictions {r_matrix!r} contradict each other.")
+            # Restated as independent contrasts, since an inverse covariance would lose digits.
+            whitening = self._whitening(contrasts)
+            r_matrix, invcov = (whitening @ contrasts, whitening @ values), np.eye(len(whitening))
+        return super().wald_test(r_matrix, cov_p, invcov, use_f, df_constraints, scalar)
+
+    def _whitening(self, contrasts: np.ndarray) -> np.ndarray:
+        """Combinations of the contrasts that have unit variance and no correlation."""
+        scale = np.linalg.norm(contrasts @ np.c_[self.root, self.blind], axis=1)
+        usable = np.diag(1 / np.where(scale > 0, scale, 1))
+        if self._is_blind(contrasts).any():
+            usable = null_space((usable @ contrasts @ self.blind).T, 1e-6).T @ usable
+        if not len(usable) or not scale.any():
+            return np.zeros((1, len(contrasts)))
+        left, sizes, _ = np.linalg.svd(usable @ contrasts @ self.root, full_matrices=False)
+        kept = sizes > 1e-13 * sizes[0]
+        if kept.sum() > self.df_resid and self.cov_type == "cluster":
+            raise ValueError(
+                f"{self.df_resid + 1:.0f} clusters cannot test {len(contrasts)} restrictions at "
+                "once. Test fewer."
+            )
+        return (left[:, kept] / sizes[kept]).T @ usable
+
+    def t_test_pairwise(
+        self, term_name: str, method: str = "hs", alpha: float = 0.05, factor_labels: Any = None
+    ) -> Any:
+        """Compare all pairs of a factor's levels, with a correction for multiple tests."""
+        layout = self.model.data.layout
+        terms = [term[0] for term in (layout.terms if layout else ()) if len(term) == 1]
+        if term_name not in (factors := [term for term in terms if layout.factors[term].levels]):
+            raise ValueError(f"{term_name!r} is not among the formula's factors, {factors}.")
+        return super().t_test_pairwise(term_name, method, alpha, factor_labels)
+
+    def _critical_value(self, alpha: float) -> float:
+        if not 0 < alpha < 1:
+            raise ValueError(f"alpha must lie between 0 and 1, such as 0.05; got {alpha}.")
+        return -(
+            special.stdtrit(self.df_resid, alpha / 2) if self.use_t else special.ndtri(alpha / 2)
+        )
+
+    def conf_int(self, alpha: float = 0.05) -> np.ndarray:
+        """Lower and upper limits of the ``1 - alpha`` intervals."""
+        margin = self._critical_value(alpha) * self.bse
+        return np.column_stack([self.params - margin, self.params + margin])
+
+    @property
+    def llf(self) -> float:
+        raise AttributeError("these estimates maximize no likelihood, so there is no llf.")
+
+    def remove_data(self) -> None:
+        """Let go of the rows of data. Estimates, tests and summaries keep working."""
+        self.__dict__ = self._without_data().__dict__
+
+    def tidy(self, conf_int: bool = True, conf_level: float = 0.95) -> pd.DataFrame:
+        """One row per coefficient, with the column names of R's broom."""
+        table = {"term": self.model.exog_names, "estimate": self.params, "std.error": self.bse}
+        table |= {"statistic": self.tvalues, "p.value": self.pvalues}
+        if conf_int:
+            table["conf.low"], table["conf.high"] = self.conf_int(1 - conf_level).T
+        return with_plain_text(pd.DataFrame(table))
+
+    def glance(self) -> pd.DataFrame:
+        """One row about the whole fit, with the column names of R's broom."""
+        return with_plain_text(pd.DataFrame([self._glance()]))
+
+    def _glance(self) -> dict[str, Any]:
+        return {"nobs": self.nobs, "df.residual": self.df_resid, "vcov.type": self.cov_type}
+
+    def _facts(self) -> dict[str, Any]:
+        return {"Dep. Variable": self.model.endog_names, "Model": type(self.model).__name__}
+
+    def _notes(self) -> list[str]:
+        return []
+
+    def _extra_columns(self) -> dict[str, Any]:
+        return {}
+
+    def _extra_tables(self) -> list[pd.DataFrame]:
+        return []
+
+    def _report(
+        self, headings: tuple[str, str], yname: Any, xname: Any, title: Any, alpha: float
+    ) -> tuple[str, dict[str, Any], list[pd.DataFrame], list[str]]:
+        letter = "t" if self.use_t else "z"
+        table = self.tidy(conf_level=1 - alpha).set_index("term").rename_axis(None)
+        limits = [f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
+        table.columns = [*headings, letter, f"P>|{letter}|", *limits]
+        table = table.assign(**self._extra_columns())
+        if xname is not None:
+            table.index = list(xname)
+        facts = self._facts() | ({"Dep. Variable": yname} if yname else {})
+        return title or self.title, facts, [table, *self._extra_tables()], self._notes()
+
+    def summary(
+        self,
+        yname: str | None = None,
+        xname: Sequence[str] | None = None,
+        title: str | None = None,
+        alpha: float = 0.05,
+    ) -> Summary:
+        """The fit as a table, with ``as_text``, ``as_html``, ``as_latex`` and ``as_csv``."""
+        title, facts, tables, notes = self._report(("coef", "std err"), yname, xname, title, alpha)
+        for at in (2, 3):
+            tables[0].isetitem(at, tables[0].iloc[:, at].map("{:.3f}".format))
+        return Summary(title, facts, tables, notes)
+
+    def summary2(
+        self,
+        yname: str | None = None,
+        xname: Sequence[str] | None = None,
+        title: str | None = None,
+        alpha: float = 0.05,
+        float_format: str | None = None,
+    ) -> Summary2:
+        """Like ``summary``, with unrounded DataFrames in ``tables``."""
+        report = Summary2(*self._report(("Coef.", "Std.Err."), yname, xname, title, alpha))
+        if float_format is not None:
+            report.frames = [
+                frame.map(lambda cell: float_format % cell if isinstance(cell, float) else cell)
+                for frame in report.frames
+            ]
+        return report
+
+
+class CoefficientWrapper(Storable, wrapper.ResultsWrapper):
+    """Puts names on the arrays, where the input had names."""
+
+    _wrap_attrs = dict.fromkeys(
+        ["params", "bse", "tvalues", "pvalues", "effective_labels"], "columns"
+    )
+
+    def conf_int(self, alpha: float = 0.05) -> Any:
+        """Lower and upper limits of the ``1 - alpha`` intervals."""
+        return self.model.data.attach_columns(self._results.conf_int(alpha))
+
+    def cov_params(self, r_matrix: Any = None, column: Any = None, **options: Any) -> Any:
+        """The covariance of the estimates, or of the contrasts ``r_matrix``."""
+        cov = self._results.cov_params(r_matrix, column, **options)
+        return self.model.data.attach_cov(cov) if r_matrix is None and column is None else cov
+
+    def _without_data(self) -> "CoefficientWrapper":
+        return type(self)(self._results._without_data())

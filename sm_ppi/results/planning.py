@@ -1,0 +1,166 @@
+"""How many labels a study needs, from a pilot fit.
+
+With ``n`` labels among ``N`` rows, the tuned estimator's variance is about
+``unexplained / n + explained / N``: the predictions carry their part over all rows.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy import special
+from statsmodels.formula._manager import FormulaManager
+
+from sm_ppi.results.ppi import PPIResults
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """A study's size, and the SE to expect from it."""
+
+    n_labeled: int
+    n_unlabeled: float  # infinite if predictions are free and unlimited
+    se: float
+    cost: float | None = None
+
+
+class LabelPlan:
+    """Sizes for one coefficient or contrast, if new rows are drawn and labeled like the pilot's.
+
+    ``term`` is a name or an expression such as ``"a - b"``, or a position. It may be left out
+    when the model has one coefficient besides the intercept.
+    """
+
+    def __init__(self, pilot: PPIResults, term: Any = None) -> None:
+        model, sample = pilot.model, pilot.sample
+        if pilot.method != "tuned" or not pilot.n_unlabeled:
+            raise ValueError("planning needs a fit with method='tuned' and some unlabeled rows.")
+        if getattr(pilot, "steps", None) is not None:
+            raise ValueError(
+                "a quantile of an outcome with ties has no SE that falls smoothly with the labels. "
+                "Plan for the share of rows below a value instead, with PPIOLS."
+            )
+        contrast = _contrast(model.exog_names, term)
+        self._labels, self._rows = pilot.n_labeled, pilot.n_labeled + pilot.n_unlabeled
+        self._least = model.about.n_regressors + 2
+        self._variance = float(pilot._contrast_variances(contrast)[0])
+        if not np.isfinite(self._variance):
+            raise ValueError(f"the pilot has no SE for {term!r}. Label more rows first.")
+        # Further labels in the same clusters reduce only the noise of labeling single rows.
+        self._shares_clusters = bool(pilot.n_clusters) and bool(
+            np.isin(sample.glimpse.groups, sample.gold.groups).any()  # type: ignore[arg-type]
+        )
+        settings = pilot.settings
+        if self._shares_clusters:
+            settings = replace(settings, cov_type="HC3")
+            sample = sample.with_groups(None, None, None, 0)
+        _, _, estimate = model._solve(pilot.equation, sample, settings)
+        direction = contrast[0] @ estimate.jacobian
+        tuned, floor = (direction @ cov @ direction for cov in (estimate.cov, estimate.floor))
+        scale = 1.0 if self._shares_clusters else self._variance / tuned
+        self.unexplained = float(scale * self._labels * np.clip(tuned - floor, 0, tuned))
+        self.explained = max(self._variance - self.unexplained / self._labels, 0.0) * self._rows
+        # Unequal probabilities can be scaled up only until the largest is 1.
+        chances = sample.label_prob
+        self._most_labeled = 1.0
+        if chances is not None and np.ptp(chances):
+            self._most_labeled = self._labels / self._rows / chances.max()
+
+    def _all_rows(self, n_rows: float | None) -> float:
+        if n_rows is None:
+            return self._rows
+        if self._shares_clusters and n_rows != self._rows:
+            raise ValueError(
+                "the pilot's clusters are partly labeled, so it can plan only more labels among "
+                f"its own {self._rows:,} rows."
+            )
+        return _positive(n_rows, "n_rows", may_be_infinite=True)
+
+    def se(self, n_labeled: float, n_rows: float | None = None) -> float:
+        """The SE with so many labels among ``n_rows`` rows, by default as many as the pilot's."""
+        rows = self._all_rows(n_rows)
+        if _positive(n_labeled, "n_labeled") > rows:
+            raise ValueError(f"n_labeled exceeds the {rows:,} rows. Pass a larger n_rows.")
+        if n_labeled > self._most_labeled * rows + 1:
+            raise ValueError(
+                f"{n_labeled:,.0f} labels among {rows:,} rows would take the pilot's largest "
+                f"label probability past 1. The plan holds up to {self._most_labeled * rows:,.0f}."
+            )
+        return math.sqrt(self.unexplained / n_labeled + self.explained / rows)
+
+    def for_se(self, se: float, n_rows: float | None = None) -> Allocation:
+        """The labels, the pilot's included, that give this SE. ``n_rows`` may be infinite."""
+        rows = self._all_rows(n_rows)
+        room = _positive(se, "se") ** 2 - self.explained / rows
+        if room <= 0 or self.unexplained / room > self._most_labeled * rows:
+            needed = (self.unexplained / self._most_labeled + self.explained) / se**2
+            raise ValueError(
+                f"an SE of {se:.3g} is out of reach with {rows:,} rows: the most labels give "
+                f"{self.se(self._most_labeled * rows, n_rows):.3g}. "
+                f"It takes more than {needed:,.0f} rows."
+            )
+        labels = max(math.ceil(self.unexplained / room - 1e-9), self._least)
+        return Allocation(labels, rows - labels, self.se(labels, n_rows))
+
+    def for_power(
+        self, effect: float, power: float = 0.8, alpha: float = 0.05, n_rows: float | None = None
+    ) -> Allocation:
+        """The labels with which a two-sided test at level ``alpha`` finds ``effect``."""
+        if not 0 < alpha < power < 1:
+            raise ValueError(f"planning needs 0 < alpha < power < 1; got {alpha} and {power}.")
+        distance = special.ndtri(power) - special.ndtri(alpha / 2)
+        return self.for_se(_positive(abs(effect), "effect") / distance, n_rows)
+
+    def for_budget(
+        self,
+        budget: float,
+        label_cost: float,
+        prediction_cost: float = 0.0,
+        max_rows: float | None = None,
+    ) -> Allocation:
+        """The split of a budget with the least SE.
+
+        ``prediction_cost`` is paid for every row, labeled or not. There are at most ``max_rows``
+        rows: by default no limit, or the pilot's number if predictions are free.
+        """
+        budget, label_cost = _positive(budget, "budget"), _positive(label_cost, "label_cost")
+        if prediction_cost == 0:
+            rows = self._all_rows(max_rows)
+        else:
+            ratio = _positive(prediction_cost, "prediction_cost") / label_cost
+            labels_per_row = math.sqrt(ratio * self.unexplained / max(self.explained, 1e-300))
+            rows = budget / (prediction_cost + label_cost * min(labels_per_row, self._most_labeled))
+            rows = min(rows, max((budget - label_cost * self._least) / prediction_cost, 1))
+            rows = self._all_rows(math.floor(min(rows, math.inf if max_rows is None else max_rows)))
+        on_rows = prediction_cost * rows if prediction_cost else 0.0
+        labels = int(min((budget - on_rows) / label_cost + 1e-9, self._most_labeled * rows))
+        if labels < self._least:
+            raise ValueError(f"a budget of {budget:g} buys fewer than {self._least} labels.")
+        return Allocation(
+            labels, rows - labels, self.se(labels, rows), on_rows + labels * label_cost
+        )
+
+
+def _positive(value: Any, name: str, may_be_infinite: bool = False) -> Any:
+    if not (
+        isinstance(value, Real) and float(value) > 0 and (may_be_infinite or math.isfinite(value))
+    ):
+        raise ValueError(f"{name} must be a positive number; got {value!r}.")
+    return value
+
+
+def _contrast(names: list[str], term: Any) -> np.ndarray:
+    slopes = [name for name in names if name not in ("Intercept", "const")] or names
+    if term is None and len(slopes) == 1:
+        term = slopes[0]
+    if isinstance(term, int | np.integer) and 0 <= term < len(names):
+        term = names[term]
+    try:
+        contrast = FormulaManager().get_linear_constraints(term, names).constraint_matrix
+    except Exception:
+        contrast = ()
+    if term is None or len(contrast) != 1:
+        raise ValueError(f"term must be one of {names}, or one contrast of them; got {term!r}.")
+    return np.asarray(contrast, dtype=float)

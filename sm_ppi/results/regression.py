@@ -1,0 +1,120 @@
+"""Results of a regression on a partly labeled sample: its counts, and predictions from it."""
+
+import copy
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from statsmodels.base._prediction_inference import PredictionResultsBase
+
+from sm_ppi.results.coefficients import CoefficientResults
+from sm_ppi.sampling.model import SampleModel
+from sm_ppi.tables.arrays import Matrix
+
+
+class MeanPrediction(PredictionResultsBase):
+    """The fitted mean at some rows. There is no interval for a single new observation."""
+
+    def __init__(self, results: "RegressionResults", design: np.ndarray, offset: Any, index: Any):
+        self._results = results
+        self._linear = design @ results.params + offset
+        self._linear_se = np.sqrt(results._contrast_variances(design))
+        mean, slope = results._response(self._linear)
+        super().__init__(
+            mean,
+            (slope * self._linear_se) ** 2,
+            df=results.df_resid,
+            dist="t" if results.use_t else "norm",
+            row_labels=index,
+        )
+        self.predicted_mean, self.se_mean = mean, self.se
+
+    def conf_int(self, obs: bool = False, alpha: float = 0.05) -> np.ndarray:
+        if obs:
+            raise ValueError("there is no interval for a new observation, only for the mean.")
+        margin = self._results._critical_value(alpha) * self._linear_se
+        return self._results._response(np.c_[self._linear - margin, self._linear + margin])[0]
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        table = np.c_[self.predicted_mean, self.se_mean, self.conf_int(alpha=alpha)]
+        columns = ["mean", "mean_se", "mean_ci_lower", "mean_ci_upper"]
+        return pd.DataFrame(table, index=self.row_labels, columns=columns)
+
+
+class RegressionResults(CoefficientResults):
+    """``nobs`` counts labeled and unlabeled rows together."""
+
+    model: SampleModel
+    method: str
+
+    n_labeled = property(lambda self: self.model.about.n_labeled)
+    n_unlabeled = property(lambda self: self.model.about.n_unlabeled)
+    n_dropped = property(lambda self: self.model.about.n_dropped)
+    n_filled = property(lambda self: self.model.about.n_filled)
+    n_clipped = property(lambda self: self.model.about.n_clipped)
+
+    def _response(self, linear: np.ndarray) -> tuple[np.ndarray, Any]:
+        """The mean at a linear predictor, and its derivative."""
+        return linear, 1.0
+
+    def _design(self, exog: Any, transform: bool) -> tuple[np.ndarray, pd.Index | None]:
+        about = self.model.about
+        if about.absorb:
+            raise ValueError(
+                f"the effects of {about.absorb} were absorbed, not estimated, so the model "
+                "cannot predict levels. Use t_test for a difference, or put C() in the formula."
+            )
+        if exog is None:
+            return self.model.exog, self.model.sample.origin.labels if about.is_pandas else None
+        if transform and about.layout is not None:
+            exog = about.layout.build(exog)
+        index = exog.index if isinstance(exog, pd.DataFrame) else None
+        if index is not None and {*map(str, exog.columns)} >= {*about.regressors}:
+            exog = exog.rename(columns=str)[about.regressors]
+        elif index is not None and about.is_pandas and about.layout is None:
+            raise ValueError(f"exog must have the columns {about.regressors}.")
+        if np.ndim(exog) == 1 and len(self.params) > 1:
+            exog = np.asarray(exog[about.regressors] if isinstance(exog, pd.Series) else exog)[None]
+        design = np.asarray(Matrix(exog, "exog").values[:], dtype=float)
+        if design.shape[1] != len(self.params):
+            raise ValueError(
+                f"exog has {design.shape[1]} columns, and the model has {len(self.params)}."
+            )
+        return design, index
+
+    def predict(self, exog: Any = None, transform: bool = True) -> Any:
+        """The fitted mean at new rows, or at the labeled rows if none are given."""
+        return self._means(self.get_prediction(exog, transform))
+
+    @staticmethod
+    def _means(prediction: MeanPrediction) -> Any:
+        means, index = prediction.predicted_mean, prediction.row_labels
+        return means if index is None else pd.Series(means, index)
+
+    def get_prediction(self, exog: Any = None, transform: bool = True) -> MeanPrediction:
+        """The fitted mean with its SE and interval; see its ``summary_frame()``."""
+        design, index = self._design(exog, transform)
+        return MeanPrediction(self, design, 0.0, index)
+
+    def _without_data(self) -> Self:
+        light = copy.copy(self)
+        light.model = self.model._without_data()
+        return light
+
+    def _facts(self) -> dict[str, Any]:
+        about = self.model.about
+        return super()._facts() | {
+            "Method": self.method,
+            "Covariance Type": self.cov_type,
+            "Df Residuals": int(self.df_resid),
+            "Labeled rows": about.n_labeled,
+            "Unlabeled rows": about.n_unlabeled,
+            "Dropped rows": about.n_dropped,
+            "Predictions filled in": about.n_filled,
+            "Predictions clipped": about.n_clipped,
+        }
+
+    def _glance(self) -> dict[str, Any]:
+        about = self.model.about
+        counts = {"n.labeled": about.n_labeled, "n.unlabeled": about.n_unlabeled}
+        return super()._glance() | counts | {"n.dropped": about.n_dropped, "method": self.method}

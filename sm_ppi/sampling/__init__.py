@@ -1,0 +1,1 @@
+"""The sample, its units and its design: weights, label probabilities and absorbed effects."""

@@ -1,0 +1,196 @@
+"""Fixed effects when most groups have few labels or none.
+
+A covariate demeaned over all rows is orthogonal to anything that is constant within groups. So the
+gold outcome needs no demeaning, and subtracting a guess of its group effect only removes noise.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sm_ppi.numerics.demean import demeaned, group_means
+from sm_ppi.numerics.rows import Rows, Stored, stack
+from sm_ppi.sampling.design import Parts
+from sm_ppi.sampling.sample import Description, Sample
+from sm_ppi.tables.columns import names
+
+
+def _columns(rows: Rows) -> np.ndarray:
+    return np.column_stack([rows.endog, rows.exog])
+
+
+def _holding(rows: Rows, columns: np.ndarray) -> Rows:
+    return replace(rows, endog=columns[:, 0], exog=columns[:, 1:])
+
+
+def absorbed_parts(parts: Parts, sample: Sample, method: str) -> Parts:
+    about = parts.about
+    on_labeled = [np.unique(labeled, return_inverse=True)[1] for labeled, _ in sample.absorbed]
+    if method == "labeled" or not about.n_unlabeled:
+        parts = _within_labeled(_weighted_by_pairs(parts, sample), on_labeled)
+        return replace(parts, held=_demeaned(parts.held, on_labeled), is_selected=True)
+
+    n_labeled, keep = about.n_labeled, sample.unlabeled.keep
+    factors = [np.concatenate([labeled, stored[keep]]) for labeled, stored in sample.absorbed]
+    rows = stack([sample.proxy, sample.unlabeled.collect()])
+    raw = _columns(rows)
+    within = demeaned(raw, factors, rows.masses)
+    everyone = _holding(rows, within)
+    held, unlabeled = everyone[:n_labeled], Stored(everyone[n_labeled:])
+    is_whole = [not np.isin(codes[n_labeled:], codes[:n_labeled]).any() for codes in factors]
+    if any(is_whole) and method != "naive":
+        parts = replace(
+            _within_labeled(parts, on_labeled), proxy=_demeaned(parts.proxy, on_labeled)
+        )
+        return replace(parts, held=held, unlabeled=unlabeled, is_selected=True)
+
+    _require_variation(raw[:, 1:], within[:, 1:], about, "")
+    n_absorbed = _levels_across_units(factors, rows.groups)
+    inflation = len(rows) / max(len(rows) - n_absorbed, 1)
+    parts = replace(parts, held=held, unlabeled=unlabeled, is_selected=True, inflation=inflation)
+    if method == "naive":
+        return replace(parts, gold=held, n_absorbed=n_absorbed)
+    if about.column_is_predicted.any():
+        regressor = about.columns[about.column_is_predicted.argmax()]
+        raise ValueError(
+            f"with absorb, a predicted regressor ({regressor!r}) needs whole groups of "
+            f"{about.absorb[0]!r} to be labeled, since its gold group mean is otherwise unknown. "
+            "Label whole groups, or put the factor in the formula with C()."
+        )
+    # One matrix, so that gold and predicted values get the same treatment.
+    columns = np.column_stack([parts.gold.endog, within[:n_labeled]])
+    effect = raw[:n_labeled, 0] - within[:n_labeled, 0]
+    columns = _partialled(columns, effect, np.ptp(raw[:, 0]), parts.gold.masses)
+    weights = parts.gold.weights
+    if _allows_quasi_demeaning(sample, factors[0], rows):
+        sizes = np.bincount(factors[0])[factors[0][:n_labeled]]
+        columns, weights = _quasi_demeaned(columns, on_labeled[0], sizes, parts.gold.masses)
+    gold = replace(parts.gold, endog=columns[:, 0], exog=columns[:, 2:], weights=weights)
+    parts = replace(parts, gold=gold, proxy=replace(gold, endog=columns[:, 1]))
+    return replace(parts, n_clusters=_informative_clusters(held))
+
+
+def _demeaned(rows: Rows, factors: list[np.ndarray]) -> Rows:
+    return _holding(rows, demeaned(_columns(rows), factors, rows.masses))
+
+
+def _weighted_by_pairs(parts: Parts, sample: Sample) -> Parts:
+    """A within fit compares pairs of rows, so a pair must weigh the inverse of both its chances.
+
+    Demeaning gives a pair the product of its weights over the group's labeled total. Scaling the
+    group by that total, over its total on all rows, leaves what is needed.
+    """
+    if sample.label_prob is None or not np.ptp(sample.label_prob):
+        return parts
+    labeled, stored = max(sample.absorbed, key=lambda codes: codes[0].max())
+    keep, count = sample.unlabeled.keep, max(labeled.max(), stored.max(initial=0)) + 1
+    others = np.bincount(stored[keep], sample.unlabeled.rows.masses[keep], count)[labeled]
+    if not others.any():  # whole groups were labeled, so a pair has its group's chance
+        return parts
+    weights = parts.gold.masses
+    total = others + np.bincount(labeled, sample.gold.masses)[labeled]
+    weights = weights * np.bincount(labeled, weights)[labeled] / total
+    return replace(parts, gold=replace(parts.gold, weights=weights))
+
+
+def _within_labeled(parts: Parts, factors: list[np.ndarray]) -> Parts:
+    """The usual fixed-effects fit, as if the labeled rows were all the data."""
+    gold, about = _demeaned(parts.gold, factors), parts.about
+    _require_variation(parts.gold.exog, gold.exog, about, " on the labeled rows")
+    n_absorbed = _levels_across_units(factors, gold.groups)
+    if len(gold) - max(n_absorbed, factors[0].max() + 1) < about.n_regressors + 2:
+        raise ValueError(
+            f"too few labeled rows share a level of {names(about.absorb)} to estimate the model "
+            "from them alone. Use method='tuned', or label more rows per group."
+        )
+    return replace(
+        parts,
+        gold=gold,
+        n_clusters=_informative_clusters(gold),
+        n_absorbed=n_absorbed,
+        inflation=len(gold) / (len(gold) - n_absorbed),
+    )
+
+
+def _require_variation(raw: np.ndarray, within: np.ndarray, about: Description, where: str) -> None:
+    is_lost = np.ptp(within, axis=0) <= 1e-8 * np.ptp(raw, axis=0)
+    if is_lost.any():
+        raise ValueError(
+            f"{about.columns[np.argmax(is_lost)]!r} does not vary within {names(about.absorb)}"
+            f"{where}, so it is collinear with the absorbed effects. Drop it"
+            + (", or label several rows per group." if where else ".")
+        )
+
+
+def _is_nested(codes: np.ndarray, groups: np.ndarray | None) -> bool:
+    if groups is None:
+        return False
+    cluster_of = np.empty(codes.max() + 1, dtype=groups.dtype)
+    cluster_of[codes] = groups
+    return bool((cluster_of[codes] == groups).all())
+
+
+def _levels_across_units(factors: list[np.ndarray], groups: np.ndarray | None) -> int:
+    """The effects that cost degrees of freedom: those not nested in the clusters."""
+    across = [codes for codes in factors if not _is_nested(codes, groups)]
+    levels = sum(np.count_nonzero(np.bincount(codes)) - 1 for codes in across)
+    return int(levels) + (len(across) == len(factors))
+
+
+def _informative_clusters(rows: Rows) -> int:
+    """A group of one row is demeaned to nothing, and must not count towards the df."""
+    if rows.groups is None:
+        return 0
+    sizes = np.abs(rows.exog)
+    return len(np.unique(rows.groups[(sizes > 1e-8 * sizes.max(axis=0)).any(axis=1)]))
+
+
+def _partialled(
+    columns: np.ndarray, effect: np.ndarray, scale: float, weights: np.ndarray
+) -> np.ndarray:
+    """Residuals on a constant and on the predictions' group effect."""
+    columns = columns - np.average(columns, axis=0, weights=weights)
+    effect = effect - np.average(effect, weights=weights)
+    if np.ptp(effect) <= 1e-8 * scale or not scale:
+        return columns
+    return columns - np.outer(effect, (weights * effect) @ columns / (weights @ effect**2))
+
+
+def _allows_quasi_demeaning(sample: Sample, codes: np.ndarray, rows: Rows) -> bool:
+    """Its weights assume equal chances and weights within a group, and groups within clusters."""
+    if sample.label_prob is not None and np.ptp(sample.label_prob) > 0:
+        return False
+    return _is_nested(codes, rows.groups) and _is_nested(codes, rows.masses)
+
+
+def _quasi_demeaned(
+    columns: np.ndarray, codes: np.ndarray, sizes: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Remove, as random-effects GLS would, the group effect that the predictions missed.
+
+    Taking the share ``kappa`` of a group's labeled mean out of the moment shrinks its expectation
+    by a known factor, which the returned weights undo. The estimand stays the within estimator.
+    """
+    labels = np.bincount(codes)[codes]
+    df_within = len(codes) - codes.max() - 1 - (columns.shape[1] - 2)
+    if df_within < 5:
+        return columns, weights
+    ones, outcome_and_design = np.ones(len(codes)), np.delete(columns, 1, axis=1)
+    within = outcome_and_design - group_means(outcome_and_design, codes, ones)
+    noise = _residual_squares(within) / df_within
+    total = _residual_squares(outcome_and_design) / (len(codes) - columns.shape[1])
+    between = max(total - noise, 0)
+    kappa = np.minimum(labels * between / (noise + labels * between), 1 - 1e-6)
+    kept = 1 - kappa * (sizes - labels) / (labels * np.maximum(sizes - 1, 1))
+    # How many labels a group gets is luck, so the factor need only be undone on average among
+    # groups of about one size. That lets groups with several labels count for more.
+    bands = (np.log(sizes) / np.log(1.25)).astype(np.intp)
+    kept = group_means(kept[:, None], bands, ones)[:, 0]
+    removed = (1 - np.sqrt(1 - kappa))[:, None] * group_means(columns, codes, ones)
+    return columns - removed, weights / kept
+
+
+def _residual_squares(columns: np.ndarray) -> float:
+    design = columns[:, 1:] / np.maximum(np.abs(columns[:, 1:]).max(axis=0), 1e-300)
+    errors = columns[:, 0] - design @ np.linalg.lstsq(design, columns[:, 0], rcond=1e-10)[0]
+    return float(errors @ errors)

@@ -1,0 +1,47 @@
+"""Missing predictions, filled in from a regression of the others on the known covariates."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sm_ppi.numerics.rows import Rows, Source, Sums, sum_blocks
+
+
+@dataclass(frozen=True)
+class Filler:
+    is_predicted: np.ndarray  # per column of the design
+    center: np.ndarray
+    scale: np.ndarray
+    domain: tuple[float, float]
+    slopes: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, rows: Source, labeled: Rows, is_predicted: np.ndarray, domain: tuple[float, float]
+    ) -> "Filler":
+        known = labeled.exog[:, ~is_predicted]
+        scale = np.where(np.ptp(known, axis=0) > 0, known.std(axis=0), np.inf)
+        blank = cls(is_predicted, known.mean(axis=0), scale, domain, np.empty(0))
+
+        def normal_equations(block: Rows) -> Sums:
+            covariates, targets = blank._sides(block)
+            complete = ~np.isnan(targets).any(axis=1)
+            covariates = covariates[complete]
+            return covariates.T @ covariates, covariates.T @ targets[complete]
+
+        gram, cross = sum_blocks(rows, normal_equations)
+        return replace(blank, slopes=np.linalg.lstsq(gram, cross, rcond=1e-12)[0])
+
+    def _sides(self, block: Rows) -> tuple[np.ndarray, np.ndarray]:
+        known = (block.exog[:, ~self.is_predicted] - self.center) / self.scale
+        targets = np.column_stack([block.endog, block.exog[:, self.is_predicted]])
+        return np.column_stack([np.ones(len(block)), known]), targets
+
+    def __call__(self, block: Rows) -> Rows:
+        covariates, targets = self._sides(block)
+        targets = np.where(np.isnan(targets), covariates @ self.slopes, targets)
+        exog = block.exog
+        if self.is_predicted.any():
+            exog = exog.copy()
+            exog[:, self.is_predicted] = targets[:, 1:]
+        return replace(block, endog=np.clip(targets[:, 0], *self.domain), exog=exog)

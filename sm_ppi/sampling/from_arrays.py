@@ -1,0 +1,160 @@
+"""A sample from arrays. Large arrays are read where they lie, never copied."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sm_ppi.numerics.lazy_matrix import LazyMatrix
+from sm_ppi.numerics.linalg import constant_columns
+from sm_ppi.numerics.rows import Rows, Stored, stack
+from sm_ppi.sampling.mistakes import Mistake, swaps
+from sm_ppi.sampling.options import (
+    Options,
+    checked_probabilities,
+    checked_weights,
+    clipped_to_domain,
+    total_offset,
+)
+from sm_ppi.sampling.origin import Origin
+from sm_ppi.sampling.sample import (
+    Description,
+    Sample,
+    glimpse_size,
+    require_labels,
+    require_usable_labels,
+)
+from sm_ppi.tables.arrays import Matrix, over_all_rows, require_same_index
+from sm_ppi.tables.columns import (
+    as_floats,
+    is_missing,
+)
+
+
+def _side_by_side(matrices: list[Matrix]) -> Any:
+    if len(matrices) == 1:
+        return matrices[0].values
+    shape = len(matrices[0].complete), sum(len(matrix.names) for matrix in matrices)
+    parts = {str(at): matrix.values for at, matrix in enumerate(matrices)}
+    return LazyMatrix([[(key, None)] for key in parts], parts, shape)
+
+
+def _read_part(inputs: dict[str, Any], like: list[Matrix] | None) -> tuple[Any, Any, list[Matrix]]:
+    """The index, the predictions and the matrices of inputs that describe the same rows."""
+    tables = [values for values in inputs.values() if isinstance(values, pd.Series | pd.DataFrame)]
+    index = tables[0].index if tables else None
+    (first, predicted), *rest = inputs.items()
+    predicted = as_floats(predicted, first)
+    matrices: list[Matrix] = []
+    for name, values in rest:
+        if name != "endog":
+            values = np.broadcast_to(1.0, (len(predicted), 1)) if values is None else values
+            matrices.append(Matrix(values, name, like[len(matrices)] if like else None))
+        count = len(values) if name == "endog" else len(matrices[-1].complete)
+        if count != len(predicted):
+            raise ValueError(
+                f"{name!r} has {count:,} rows and {first!r} has {len(predicted):,}. "
+                "They must describe the same rows."
+            )
+    for name, values in inputs.items():
+        require_same_index(values, name, index)
+    return index, predicted, matrices
+
+
+def _default_names(labeled: np.ndarray) -> list[str]:
+    is_constant = constant_columns(labeled) & (labeled[0] == 1)
+    numbers = np.cumsum(~is_constant)
+    return ["const" if c else f"x{n}" for c, n in zip(is_constant, numbers, strict=True)]
+
+
+def sample_from_arrays(
+    endog: Any, given: dict[str, Any], given_unlabeled: dict[str, Any], options: Options
+) -> Sample:
+    """Both dicts hold the predictions, then exog, then any instruments, by argument name."""
+    outcome = str(getattr(endog, "name", None) or "y")
+    gold_values = as_floats(endog, "endog" if outcome == "y" else outcome)
+    checked = endog if isinstance(endog, pd.Series | pd.DataFrame) else gold_values
+    index, predicted, matrices = _read_part(given | {"endog": checked}, None)
+    parts = [(predicted, matrices)]
+    is_pandas = index is not None or matrices[0].is_named
+    if any(values is not None for values in given_unlabeled.values()):
+        for (name, values), twin in zip(given_unlabeled.items(), given.values(), strict=True):
+            if values is None and twin is not None:
+                raise ValueError(f"{name} is missing. Unlabeled rows given apart need it.")
+        parts.append(_read_part(given_unlabeled, matrices)[1:])
+        index = None
+    n_first, n_rows = len(predicted), sum(len(values) for values, _ in parts)
+    columns = {r: over_all_rows(v, r, n_rows, index) for r, v in options.given().items()}
+
+    kept = np.concatenate([np.logical_and.reduce([m.complete for m in ms]) for _, ms in parts])
+    for role in columns.keys() - {"weights", "label_prob"}:
+        kept &= ~is_missing(columns[role])
+    weights = None
+    if "weights" in columns:
+        weights = checked_weights(columns["weights"], "weights", kept)
+        kept &= weights > 0
+    offset = total_offset(columns, {role: role for role in columns})
+    labeled = np.flatnonzero(kept[:n_first] & ~np.isnan(gold_values))
+    require_labels(len(labeled), [outcome])
+    n_kept = int(np.count_nonzero(kept))
+
+    tables, n_filled, n_clipped = [], 0, 0
+    for (values, ms), at in zip(parts, (slice(n_first), slice(n_first, None)), strict=False):
+        values, moved = clipped_to_domain(values, options.domain)
+        n_clipped += int(np.count_nonzero(moved & kept[at]))
+        n_filled += int(np.count_nonzero(np.isnan(values) & kept[at]))
+        per_row = (v if v is None else v[at] for v in (weights, offset))
+        tables.append(Rows(values, _side_by_side(ms), *per_row))
+    is_leading = labeled[-1] == len(labeled) - 1  # then a slice serves, and copies nothing
+    proxy = tables[0][slice(len(labeled)) if is_leading else labeled]
+    gold = replace(proxy, endog=gold_values[labeled])
+    kept[labeled] = False
+    stored, table = slice(None), tables[0]
+    if len(tables) == 2 and kept[:n_first].any():
+        table = stack([rows[:] for rows in tables])
+    elif len(tables) == 2:
+        stored, table = slice(n_first, None), tables[1]
+    unlabeled = Stored(table, kept[stored])
+    origin = Origin(n_rows, labeled, stored, unlabeled.spread(glimpse_size(len(labeled))), index)
+
+    width = len(matrices[0].names)
+    names = matrices[0].names if matrices[0].is_named else _default_names(gold.exog[:, :width])
+    for matrix in matrices[1:]:
+        names = names + [name if matrix.is_named else f"z{name[1:]}" for name in matrix.names]
+    absorb = [role for role in columns if role.startswith("absorb")]
+    about = Description(
+        outcome=outcome,
+        columns=names,
+        n_regressors=width,
+        predicted={outcome: str(getattr(given["predicted"], "name", None) or "predicted")},
+        outcome_is_predicted=True,
+        column_is_predicted=np.zeros(len(names), dtype=bool),
+        n_labeled=len(labeled),
+        n_unlabeled=n_kept - len(labeled),
+        n_dropped=n_rows - n_kept,
+        n_filled=n_filled,
+        n_clipped=n_clipped,
+        weights="given" if "weights" in columns else None,
+        label_prob="given" if "label_prob" in columns else options.label_rule,
+        absorb=[str(columns[role].name or role) for role in absorb],
+        is_pandas=is_pandas,
+    )
+    require_usable_labels(gold, about)
+    chances = columns.get("label_prob")
+    donors = swaps(gold.endog, proxy.endog)
+    return Sample(
+        about=about,
+        gold=gold,
+        proxy=proxy,
+        unlabeled=unlabeled,
+        glimpse=table[origin.glimpsed],
+        origin=origin,
+        was_missing=np.isnan(proxy.endog),
+        label_prob=None
+        if chances is None
+        else checked_probabilities(chances, "label_prob", labeled, kept),
+        pairs={outcome: (gold.endog, predicted[labeled])},
+        mistakes=[Mistake(gold.endog[rows], None, 1 / len(donors)) for rows in donors],
+        absorbed=[origin.codes(columns[role].to_numpy(), role) for role in absorb],
+    ).filled(options.domain)

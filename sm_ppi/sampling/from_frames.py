@@ -1,0 +1,190 @@
+"""A sample from a formula and one or two tables in memory."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sm_ppi.numerics.rows import Rows, Stored
+from sm_ppi.sampling.mistakes import Mistake, swaps
+from sm_ppi.sampling.options import Options, checked_probabilities
+from sm_ppi.sampling.origin import Origin, stacked_column
+from sm_ppi.sampling.plan import Plan
+from sm_ppi.sampling.sample import (
+    Description,
+    Sample,
+    glimpse_size,
+    require_labels,
+    require_usable_labels,
+)
+from sm_ppi.tables.arrays import over_all_rows
+from sm_ppi.tables.columns import as_codes, as_floats, kind_of, no_complete_rows
+
+
+def sample_from_frames(plan: Plan, frames: list[pd.DataFrame], options: Options) -> Sample:
+    n_rows = sum(map(len, frames))
+    index = frames[0].index if len(frames) == 1 else None
+    frame = model_frame(plan, frames, options, index)
+    kept, is_labeled = plan.screen(frame)
+    if len(frames) == 2:
+        kept[len(frames[0]) + _repeats(plan, *frames)] = False
+    if not kept.any():
+        raise no_complete_rows(frame, plan.known or plan.predicted)
+    stored = slice(None) if kept.all() else np.flatnonzero(kept)
+    in_input = np.flatnonzero(is_labeled)
+    if not kept.all():
+        frame, is_labeled = frame.take(stored).reset_index(drop=True), is_labeled[stored]
+    at = np.flatnonzero(is_labeled)
+    require_labels(len(at), plan.predicted)
+    labeled = frame.take(at).reset_index(drop=True)
+
+    found = plan.learn_gold(labeled)
+    known = {code: factor for code, factor in plan.everything.items() if not factor.is_gold}
+    for code, factor in known.items():
+        factor.learn(frame)
+        found[code] = factor.values(frame)
+        factor.adopt(found[code])
+    plan.lay_out(found)
+    encoded = plan.encode(frame, found)
+    for code, factor in known.items():
+        factor.check_rowwise(frame, encoded.values[code])
+
+    unlabeled = Stored(encoded.rows, ~is_labeled)
+    glimpsed = unlabeled.spread(glimpse_size(len(at)))
+    origin = Origin(n_rows, in_input, stored, glimpsed, index, frames)
+    if name := plan.roles.get("label_prob"):
+        checked_probabilities(frame[name], name, at)
+    sample = labeled_sample(
+        plan,
+        labeled,
+        {code: encoded.values[code][at] for code in known},
+        proxy=encoded.rows[at],
+        was_missing=encoded.is_missing[at],
+        unlabeled=unlabeled,
+        glimpse=encoded.rows[glimpsed],
+        origin=origin,
+        n_unlabeled=len(frame) - len(at),
+        n_dropped=n_rows - len(frame),
+        n_filled=int(np.count_nonzero(encoded.is_missing)),
+        n_clipped=encoded.n_clipped,
+    )
+    absorbed = [as_codes(frame[name], name) for name in plan.absorb]
+    return replace(sample, absorbed=[(codes[at], codes) for codes in absorbed])
+
+
+def _repeats(plan: Plan, data: pd.DataFrame, unlabeled: pd.DataFrame) -> np.ndarray:
+    """Where ``unlabeled`` holds all of ``data`` again, under the same index and with its values."""
+    none, columns = np.empty(0, dtype=int), [*plan.predicted.values(), *plan.known]
+    columns = [name for name in columns if name in data.columns]
+    if not unlabeled.index.is_unique or data.index.nlevels != unlabeled.index.nlevels:
+        return none
+    at = unlabeled.index.get_indexer(data.index)
+    if not len(at) or at.min() < 0 or not data[columns[0]].equals(unlabeled[columns[0]].take(at)):
+        return none
+    is_chance = data[columns].nunique().max() < 2
+    return at if not is_chance and data[columns].equals(unlabeled[columns].take(at)) else none
+
+
+def model_frame(
+    plan: Plan, frames: list[pd.DataFrame], options: Options, index: pd.Index | None
+) -> pd.DataFrame:
+    """The columns that the model uses, over all rows."""
+    n_rows = sum(map(len, frames))
+    columns = {
+        plan.roles[role]: over_all_rows(values, role, n_rows, index)
+        for role, values in options.given().items()
+        if not isinstance(values, str)
+    }
+    for name in plan.columns:
+        is_labeled_only = name in plan.predicted or (
+            name == plan.roles.get("label_prob") and name not in frames[-1].columns
+        )
+        if name in columns:
+            continue
+        if is_labeled_only and len(frames) == 2:
+            columns[name] = stacked_column(frames[:1], name).reindex(range(n_rows))
+        else:
+            columns[name] = stacked_column(frames, name)
+    if not plan.known:  # any other value in a row shows that it is not an empty one
+        flags = [frame.notna().any(axis=1) for frame in frames]
+        columns["<present>"] = pd.Series(np.where(np.concatenate(flags), 1.0, np.nan))
+    return plan.table(columns)
+
+
+def labeled_sample(
+    plan: Plan,
+    labeled: pd.DataFrame,
+    known: Mapping[str, np.ndarray],
+    *,
+    proxy: Rows,
+    was_missing: np.ndarray,
+    unlabeled: Any,
+    glimpse: Rows,
+    origin: Any,
+    **counts: int,
+) -> Sample:
+    """Add the gold side. ``known`` holds the labeled rows' values of the other factors."""
+
+    def gold_values(rows: pd.DataFrame) -> dict[str, np.ndarray]:
+        factors = plan.everything.items()
+        return {c: known[c] if c in known else f.encode(f.values(rows)) for c, f in factors}
+
+    values = gold_values(labeled)
+    _require_labeled_levels(plan, values)
+    has_gold_columns = plan.column_is_predicted.any()
+    exog = plan.matrix(values, len(labeled))[:] if has_gold_columns else proxy.exog
+    gold = replace(proxy, endog=values[plan.outcome.code], exog=exog)
+    about = Description(
+        outcome=plan.outcome.code,
+        columns=plan.names,
+        n_regressors=len(plan.layouts[0].names),
+        predicted=plan.predicted,
+        outcome_is_predicted=plan.outcome.is_gold,
+        column_is_predicted=plan.column_is_predicted,
+        n_labeled=len(labeled),
+        weights=plan.roles.get("weights"),
+        label_prob=plan.roles.get("label_prob", plan.label_rule),
+        absorb=plan.absorb,
+        is_pandas=True,
+        layout=plan.layouts[0],
+        **counts,  # type: ignore[arg-type]
+    )
+    require_usable_labels(gold, about)
+    pairs = {g: (_plain(labeled[g]), _plain(labeled[p])) for g, p in plan.predicted.items()}
+    mistakes = []
+    for name, pair in pairs.items():
+        for donors in (all_donors := swaps(*pair)):
+            swapped = labeled[name].take(donors).reset_index(drop=True)
+            try:
+                other = gold_values(labeled.assign(**{name: swapped}))
+            except ValueError:  # a combination of values that the formula has no meaning for
+                continue
+            design = plan.matrix(other, len(labeled)) if has_gold_columns else None
+            mistakes.append(Mistake(other[plan.outcome.code], design, 1 / len(all_donors)))
+    chances = plan.roles.get("label_prob")
+    every_row = np.arange(len(labeled))
+    label_prob = checked_probabilities(labeled[chances], chances, every_row) if chances else None
+    return Sample(
+        about, gold, proxy, unlabeled, glimpse, origin, was_missing, label_prob, pairs, mistakes
+    ).filled(plan.domain)
+
+
+def _plain(column: pd.Series) -> np.ndarray:
+    if kind_of(column) in ("bool", "integer", "float"):
+        return as_floats(column, str(column.name))
+    return column.astype("string").to_numpy(dtype=object, na_value=None)
+
+
+def _require_labeled_levels(plan: Plan, values: Mapping[str, np.ndarray]) -> None:
+    for code, factor in plan.factors.items():
+        if factor.levels:
+            counts = np.bincount(values[code], minlength=len(factor.levels))
+            if len(empty := np.flatnonzero(counts == 0)):
+                others = f" (nor have {len(empty) - 1} more)" if len(empty) > 1 else ""
+                raise ValueError(
+                    f"level {factor.levels[empty[0]]!r} of {code!r} has no labeled rows{others}, "
+                    "so its coefficient cannot be estimated. Label some of its rows, merge it with "
+                    "another level, or pass the column as absorb= to PPIOLS or PPIIV."
+                )

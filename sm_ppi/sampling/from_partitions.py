@@ -1,0 +1,255 @@
+"""A sample from Dask DataFrames. Only labeled rows and sums come to the client."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sm_ppi.numerics.rows import Rows, Stored, Sums, merge
+from sm_ppi.sampling.from_frames import labeled_sample
+from sm_ppi.sampling.options import Options
+from sm_ppi.sampling.origin import require_ids, require_same_kind
+from sm_ppi.sampling.plan import Plan
+from sm_ppi.sampling.sample import Sample, glimpse_size, require_labels
+from sm_ppi.sampling.scan import (
+    Scan,
+    glimpse_positions,
+    learn_state,
+    merged_levels,
+    require_rowwise,
+    require_streamable,
+    scan,
+)
+from sm_ppi.tables.columns import (
+    complete_rows,
+    is_dask,
+    is_missing,
+    require_columns,
+    require_comparable_ids,
+)
+
+MAX_CLUSTERS = 2_000_000
+_FAN_IN = 8
+
+
+@dataclass(frozen=True)
+class Tables:
+    """The labeled table and any unlabeled one, as a list of partitions."""
+
+    plan: Plan
+    frames: list[Any]
+
+    def each(self, work: Callable[..., Any], *shared: Any, extra: str | None = None) -> list[Any]:
+        """Lazily, ``work(partition, plan, *shared)`` on the model's columns of each partition."""
+        import dask  # here, so that saved results open without it
+
+        plan, tasks = self.plan, []
+        constants = [dask.delayed(value, traverse=False) for value in (plan, work, *shared)]
+        for frame, where in zip(self.frames, ("data", "unlabeled"), strict=False):
+            skipped = [] if where == "data" else [*plan.predicted]
+            if where == "unlabeled" and plan.roles.get("label_prob") not in frame.columns:
+                skipped.append(plan.roles.get("label_prob", ""))
+            wanted = [name for name in dict.fromkeys([*plan.columns, extra]) if name is not None]
+            read = [name for name in wanted if name not in skipped]
+            require_columns(frame.columns, read, where)
+            # Without covariates, other columns must tell an empty row from a missing prediction.
+            source = frame[read] if plan.known else frame
+            parts = (
+                source.to_delayed() if is_dask(frame) else [dask.delayed(source, traverse=False)]
+            )
+            tasks += [dask.delayed(_run)(part, wanted, skipped, *constants) for part in parts]
+        return tasks
+
+    def collect(self, work: Callable[..., Any], *shared: Any, extra: str | None = None) -> Any:
+        import dask
+
+        return dask.compute(*self.each(work, *shared, extra=extra))
+
+
+def _run(
+    part: pd.DataFrame, wanted: list[str], skipped: list[str], plan: Plan, work: Any, *shared: Any
+) -> Any:
+    part = part.reset_index(drop=True)
+    absent = pd.Series(np.broadcast_to(np.nan, len(part)), copy=False)
+    columns = {name: absent if name in skipped else part[name] for name in wanted}
+    if not plan.known:
+        columns["<present>"] = np.where(part.notna().any(axis=1), 1.0, np.nan)
+    try:
+        return work(plan.table(columns), plan, *shared)
+    except ValueError as error:
+        error.add_note("Any count above is of one partition.")
+        raise
+
+
+def _merged(tasks: list[Any]) -> Any:
+    """A tree of merges in a fixed order, so that the result does not depend on the schedule."""
+    import dask
+
+    while len(tasks) > 1:
+        tasks = [
+            dask.delayed(merge)(*tasks[at : at + _FAN_IN]) for at in range(0, len(tasks), _FAN_IN)
+        ]
+    return tasks[0].compute()
+
+
+@dataclass(frozen=True)
+class Partitions:
+    """The unlabeled rows, as a source of sums."""
+
+    tables: Tables | None
+    fill: Callable[[Rows], Rows] | None = None
+    clusters: tuple[str, pd.Index] | None = None
+    drops_rows: bool = True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Partitions, (None,)  # a saved result holds no graph of the user's files
+
+    def total(self, add_up: Callable[[Iterable[Rows]], Sums]) -> Sums:
+        extra = self.clusters and self.clusters[0]
+        tasks = _available(self.tables).each(
+            _sums, add_up, self.fill, self.clusters, self.drops_rows, extra=extra
+        )
+        return _merged(tasks)
+
+    def with_groups(self, clusters: tuple[str, pd.Index] | None) -> "Partitions":
+        return replace(self, clusters=clusters)
+
+
+def _available(tables: Tables | None) -> Tables:
+    if tables is None:
+        raise ValueError(
+            "this needs the unlabeled rows, and a Dask DataFrame is not saved with the results. "
+            "Fit the model again."
+        )
+    return tables
+
+
+def _sums(
+    part: pd.DataFrame, plan: Plan, add_up: Any, fill: Any, clusters: Any, drops_rows: bool
+) -> Sums:
+    if drops_rows:
+        part = plan.kept_rows(part)
+    is_labeled = complete_rows(part, plan.predicted)
+    if len(part):
+        rows = plan.encode(part).rows
+    else:
+        none = np.empty(0)
+        weights = none if "weights" in plan.roles else None
+        offset = none if {"offset", "exposure"} & plan.roles.keys() else None
+        rows = Rows(none, np.empty((0, len(plan.names))), weights, offset)
+    if clusters is not None:
+        rows = replace(rows, groups=clusters[1].get_indexer(part[clusters[0]]))
+    return Stored(rows, ~is_labeled, fill).total(add_up)
+
+
+@dataclass(frozen=True)
+class PartitionOrigin:
+    tables: Tables | None
+    glimpsed: np.ndarray | None = None  # which of the partitions' glimpsed rows were kept
+    labels = None  # a Dask DataFrame's index does not identify rows
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PartitionOrigin, (None,)
+
+    def clustered(self, sample: Sample, groups: Any) -> Sample:
+        if not isinstance(groups, str):
+            raise ValueError(
+                "an array of cluster IDs cannot be matched to a Dask DataFrame's rows. Pass the "
+                "name of its column as cov_kwds={'groups': name}."
+            )
+        found = _available(self.tables).collect(_cluster_ids, groups, extra=groups)
+        distinct, labeled, glimpsed, n_missing = zip(*found, strict=True)
+        require_ids(sum(n_missing), groups)
+        ids = pd.Index(np.concatenate(distinct)).unique()
+        _require_few_clusters(len(ids), groups)
+        require_comparable_ids(ids, groups)
+        labeled_codes, codes = (ids.get_indexer(np.concatenate(v)) for v in (labeled, glimpsed))
+        return sample.with_groups(labeled_codes, codes[self.glimpsed], (groups, ids), len(ids))
+
+
+def _require_few_clusters(count: int, name: str) -> None:
+    if count > MAX_CLUSTERS:
+        raise ValueError(
+            f"{name!r} has over {MAX_CLUSTERS:,} clusters, the limit for a Dask DataFrame, since "
+            "each partition returns a sum per cluster. Cluster on a coarser column."
+        )
+
+
+def _cluster_ids(part: pd.DataFrame, plan: Plan, name: str) -> tuple[Any, ...]:
+    kept, is_labeled = plan.screen(part)
+    ids = part[name]
+    distinct = ids[kept].drop_duplicates()
+    _require_few_clusters(len(distinct), name)
+    chosen = (distinct, ids[is_labeled], ids.take(glimpse_positions(kept & ~is_labeled)))
+    return *(v.to_numpy(dtype=object) for v in chosen), int((is_missing(ids) & kept).sum())
+
+
+def sample_from_partitions(plan: Plan, frames: list[Any], options: Options) -> Sample:
+    require_streamable(plan, options)
+    for name in plan.known if len(frames) == 2 else ():
+        require_columns(frames[1].columns, [name], "unlabeled")
+        require_same_kind([f[name]._meta_nonempty if is_dask(f) else f[name] for f in frames], name)
+    tables = Tables(plan, frames)
+    learn_state(plan, tables.collect)
+    scans: tuple[Scan, ...] = tables.collect(scan)
+    require_labels(n_labeled := sum(len(found.labeled) for found in scans), plan.predicted)
+    labeled = _stacked([found.labeled for found in scans])
+
+    values = plan.learn_gold(labeled)
+    known = {code: factor for code, factor in plan.everything.items() if not factor.is_gold}
+    on_labeled = {code: factor.values(labeled) for code, factor in known.items()}
+    for code, factor in known.items():
+        seen = [found.levels[code] for found in scans if code in found.levels]
+        values[code] = merged_levels(factor, on_labeled[code], seen)
+        factor.adopt(values[code])
+    plan.lay_out(values)
+    proxy = plan.encode(labeled, on_labeled)
+    for code, factor in plan.everything.items():
+        if code in known:
+            factor.check_rowwise(labeled, proxy.values[code])
+        require_rowwise(factor)
+
+    # Each partition's glimpse is thinned to its share of the rows.
+    n_unlabeled = sum(found.n_unlabeled for found in scans)
+    stands_for = np.concatenate(
+        [np.full(len(s.glimpse), s.n_unlabeled / max(len(s.glimpse), 1)) for s in scans]
+    )
+    marks = np.linspace(0, n_unlabeled, glimpse_size(n_labeled) + 2)[1:-1]
+    chosen = np.unique(np.searchsorted(np.cumsum(stands_for), marks))[: len(stands_for)]
+    glimpse = proxy.rows[:0]
+    if len(chosen):
+        rows = _stacked([found.glimpse for found in scans]).take(chosen).reset_index(drop=True)
+        glimpse = plan.encode(rows).rows[:]
+
+    n_dropped = sum(found.n_dropped for found in scans)
+    n_filled, n_clipped = sum(found.n_missing for found in scans), 0
+    if plan.may_repair_predictions:
+        n_filled, n_clipped = _merged(tables.each(_repairs))
+    return labeled_sample(
+        plan,
+        labeled,
+        {code: proxy.values[code] for code in known},
+        proxy=proxy.rows[:],
+        was_missing=proxy.is_missing,
+        unlabeled=Partitions(tables, drops_rows=n_dropped > 0),
+        glimpse=glimpse,
+        origin=PartitionOrigin(tables, chosen),
+        n_unlabeled=n_unlabeled,
+        n_dropped=n_dropped,
+        n_filled=n_filled,
+        n_clipped=n_clipped,
+    )
+
+
+def _repairs(part: pd.DataFrame, plan: Plan) -> Sums:
+    part = plan.kept_rows(part)
+    if not len(part):
+        return 0, 0
+    encoded = plan.encode(part)
+    return int(encoded.is_missing.sum()), encoded.n_clipped
+
+
+def _stacked(frames: list[pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat([frame for frame in frames if len(frame)], ignore_index=True)

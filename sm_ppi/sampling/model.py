@@ -1,0 +1,144 @@
+"""What the models of a partly labeled data set share: their inputs and their names."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from sm_ppi.formula.names import Labels, NamedModel
+from sm_ppi.numerics.linalg import constant_columns
+from sm_ppi.sampling.from_arrays import sample_from_arrays
+from sm_ppi.sampling.from_frames import sample_from_frames
+from sm_ppi.sampling.options import Options
+from sm_ppi.sampling.plan import Plan
+from sm_ppi.sampling.sample import Sample
+from sm_ppi.tables.columns import as_frame, is_dask
+from sm_ppi.tables.scope import caller_namespace
+
+
+class SampleModel(NamedModel):
+    """A model of a ``Sample``. ``endog`` and ``exog`` hold the labeled rows' gold values."""
+
+    _has_instruments = False
+    _streams = False  # whether it can work from a Dask DataFrame
+    formula: str | None = None
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        predicted: Any,
+        *,
+        exog_unlabeled: Any = None,
+        predicted_unlabeled: Any = None,
+        weights: Any = None,
+        label_prob: Any = None,
+        absorb: Any = None,
+    ) -> None:
+        options = self._sampling_options(weights, label_prob, absorb)
+        self._read_arrays(endog, exog, predicted, exog_unlabeled, predicted_unlabeled, options)
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        predicted: str | Mapping[str, str] | None = None,
+        *,
+        unlabeled: Any = None,
+        weights: Any = None,
+        label_prob: Any = None,
+        absorb: Any = None,
+    ) -> Self:
+        """Build the model from a formula over gold columns.
+
+        ``predicted`` names the outcome's prediction, or maps each gold column to its prediction.
+        A row is labeled when all its gold columns are present. ``unlabeled`` is a second table,
+        whose gold columns are not read. The other options name columns.
+        """
+        options = cls._sampling_options(weights, label_prob, absorb)
+        return cls._blank()._read_formula(formula, data, predicted, unlabeled, options)
+
+    @staticmethod
+    def _sampling_options(weights: Any, label_prob: Any, absorb: Any) -> Options:
+        """A model that has no form for some of these refuses them here."""
+        return Options(weights, label_prob, absorb)
+
+    def _read_arrays(
+        self,
+        endog: Any,
+        exog: Any,
+        predicted: Any,
+        exog_unlabeled: Any,
+        predicted_unlabeled: Any,
+        options: Options,
+        instruments: tuple[Any, Any] | None = None,
+    ) -> None:
+        given = {"predicted": predicted, "exog": exog}
+        apart = {"predicted_unlabeled": predicted_unlabeled, "exog_unlabeled": exog_unlabeled}
+        if instruments is not None:
+            given["instruments"], apart["instruments_unlabeled"] = instruments
+        self._adopt(sample_from_arrays(endog, given, apart, options))
+
+    @classmethod
+    def _blank(cls) -> Self:
+        return cls.__new__(cls)
+
+    def _read_formula(
+        self, formula: str, data: Any, predicted: Any, unlabeled: Any, options: Options
+    ) -> Self:
+        tables = [data] if unlabeled is None else [data, unlabeled]
+        if any(map(is_dask, tables)) and not self._streams:
+            raise ValueError(
+                f"{type(self).__name__} needs all rows at once, so it cannot stream a Dask "
+                "DataFrame. If the data fits in memory, call .compute() on it."
+            )
+        tables = [table if is_dask(table) else as_frame(table) for table in tables]
+        plan = Plan(
+            formula,
+            tables[0].columns,
+            predicted,
+            caller_namespace(),
+            options,
+            self._has_instruments,
+        )
+        if any(map(is_dask, tables)):
+            from sm_ppi.sampling.from_partitions import sample_from_partitions
+
+            self._adopt(sample_from_partitions(plan, tables, options))
+        else:
+            self._adopt(sample_from_frames(plan, tables, options))
+        self.formula = formula
+        return self
+
+    def _adopt(self, sample: Sample) -> None:
+        """Take the checked sample. A subclass extends this with its own checks."""
+        self._sample: Sample | None = sample
+        self.about = about = sample.about
+        super().__init__(Labels(about.outcome, about.regressors, about.is_pandas, about.layout))
+        self.k_constant = int(constant_columns(self.exog).any())
+
+    @property
+    def sample(self) -> Sample:
+        if self._sample is None:
+            raise ValueError(
+                "this needs the rows of data, which were removed. Fit the model again."
+            )
+        return self._sample
+
+    @property
+    def endog(self) -> np.ndarray:
+        return self.sample.gold.endog
+
+    @property
+    def exog(self) -> np.ndarray:
+        return self.sample.gold.exog[:, : self.about.n_regressors]
+
+    def _without_data(self) -> Self:
+        light = self._blank()
+        light.__dict__ = vars(self) | {"_sample": None}
+        return light
+
+    def predict(self, params: Any, exog: Any = None) -> np.ndarray:
+        """The linear predictor at a numeric design, or at the labeled rows."""
+        return np.asarray(self.exog if exog is None else exog) @ np.asarray(params)

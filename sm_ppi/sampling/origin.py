@@ -1,0 +1,105 @@
+"""Where a sample's rows lay in the input, so that cluster IDs can be given when fitting."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from sm_ppi.tables.arrays import over_all_rows
+from sm_ppi.tables.columns import as_codes, kind_of, require_columns
+
+if TYPE_CHECKING:
+    from sm_ppi.sampling.sample import Sample
+
+
+@dataclass(frozen=True)
+class Origin:
+    n_rows: int
+    labeled: np.ndarray  # positions in the input
+    stored: slice | np.ndarray  # positions in the input of the rows that ``unlabeled`` stores
+    glimpsed: np.ndarray  # positions among the stored rows
+    index: pd.Index | None = None
+    frames: list[pd.DataFrame] = field(default_factory=list)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A saved model must not carry the columns that it never used."""
+        return vars(self) | {"index": None, "frames": []}
+
+    @property
+    def labels(self) -> pd.Index:
+        """The labeled rows' index, or after loading, their positions."""
+        index = self.frames[0].index if self.frames else self.index
+        return pd.Index(self.labeled) if index is None else index[self.labeled]
+
+    def codes(self, groups: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """Codes of the labeled and of the stored rows."""
+        if isinstance(groups, str) and self.frames:
+            column = stacked_column(self.frames, groups)
+        else:
+            column = over_all_rows(groups, name, self.n_rows, self.index)
+        codes = as_codes(column, name)
+        return codes[self.labeled], codes[self.stored]
+
+    def clustered(self, sample: "Sample", groups: Any) -> "Sample":
+        name = groups if isinstance(groups, str) else "groups"
+        if (np.ndim(groups) == 2 and np.shape(groups)[1] > 1) or (
+            isinstance(groups, list | tuple) and len(groups) < 3
+        ):
+            raise ValueError("groups must be one column; multi-way clustering is not supported.")
+        return self.coded(sample, *self.codes(groups, name), name)
+
+    def coded(
+        self, sample: "Sample", labeled: np.ndarray, stored: np.ndarray, name: str
+    ) -> "Sample":
+        keep = sample.unlabeled.keep
+        unlabeled = stored if keep is None else stored[keep]
+        require_ids(int(np.count_nonzero(labeled < 0) + np.count_nonzero(unlabeled < 0)), name)
+        n_groups = int(max(labeled.max(), stored.max(initial=0))) + 1
+        return sample.with_groups(labeled, stored[self.glimpsed], stored, n_groups)
+
+
+def require_ids(n_missing: int, name: str) -> None:
+    if n_missing:
+        raise ValueError(
+            f"the cluster ID {name!r} is missing in {n_missing:,} rows. Give every row an ID, "
+            "or drop those rows."
+        )
+
+
+def stacked_column(frames: list[pd.DataFrame], name: str) -> pd.Series:
+    """A column of one frame, or of the labeled frame on top of the unlabeled one."""
+    for frame, where in zip(frames, ("data", "unlabeled"), strict=False):
+        require_columns(frame.columns, [name], where)
+    return stack_columns([frame[name] for frame in frames], name)
+
+
+def stack_columns(parts: list[pd.Series], name: str) -> pd.Series:
+    parts = [part for part in parts if len(part)] or parts[:1]
+    if len(parts) == 1:
+        return parts[0].reset_index(drop=True)
+    kinds = [kind_of(part) for part in parts]
+    require_same_kind(parts, name)
+    if "category" in kinds:
+        orders = [part.astype("category").cat.categories for part in parts]
+        orders = orders if kinds[0] == "category" else orders[::-1]
+        shared = pd.CategoricalDtype(orders[0].append(orders[1]).unique())
+        parts = [part.astype("category").cat.set_categories(shared.categories) for part in parts]
+        parts = [part.cat.as_unordered() for part in parts]
+    elif kinds == ["integer"] * 2 and parts[0].dtype.kind != parts[1].dtype.kind:
+        parts = [part.astype(object) for part in parts]  # signed with unsigned would give floats
+    elif kinds.count("bool") == 1:
+        parts = [part.astype("Float64") for part in parts]
+    return pd.concat(parts, ignore_index=True)
+
+
+def require_same_kind(parts: list[pd.Series], name: str) -> None:
+    """A column must not be a number in one table, and text or a factor in the other."""
+    kinds = [kind_of(part) for part in parts]
+    if sum(kind in ("text", "category") for kind in kinds) == 1 and all(
+        p.notna().any() for p in parts
+    ):
+        raise ValueError(
+            f"{name!r} is {kinds[0]} in data and {kinds[1]} in unlabeled. Give it the same type in "
+            "both (pd.to_numeric turns text into numbers)."
+        )

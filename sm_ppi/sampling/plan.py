@@ -1,0 +1,212 @@
+"""How a formula turns any table of rows into numbers, with gold or with predicted values."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sm_ppi.formula.factors import Coded, Factor
+from sm_ppi.formula.layout import Layout
+from sm_ppi.formula.parsing import split_formula, split_instruments
+from sm_ppi.formula.predictions import predicted_values, require_like_spellings
+from sm_ppi.numerics.lazy_matrix import LazyMatrix
+from sm_ppi.numerics.rows import Rows
+from sm_ppi.sampling.options import Options, checked_weights, clipped_to_domain, total_offset
+from sm_ppi.tables.columns import as_floats, complete_rows, kind_of, names, require_columns
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Rows with predicted values, each factor's values, and the rows that needed repair."""
+
+    rows: Rows
+    values: dict[str, np.ndarray]
+    is_missing: np.ndarray
+    n_clipped: int
+
+
+class Plan:
+    """The parsed formula. ``roles`` maps each per-row option to the column that holds it."""
+
+    def __init__(
+        self,
+        formula: str,
+        available: Iterable[Any],
+        predicted: Any,
+        namespace: Mapping[str, Any],
+        options: Options,
+        has_instruments: bool,
+    ) -> None:
+        available = list(available)
+        left, right = split_formula(formula)
+        if not left:
+            raise ValueError(f"the formula {formula!r} has no outcome. Write it as y ~ x.")
+        self.terms, self.instruments = split_instruments(right)
+        if has_instruments and self.instruments is None:
+            raise ValueError(
+                "the formula has no instruments in brackets of their own. "
+                'Write it as "y ~ 1 + w + [x ~ z1 + z2]", with any interactions inside them.'
+            )
+        if self.instruments is not None and not has_instruments:
+            raise ValueError("the formula has instruments in brackets. Fit it with PPIIV.")
+        self.roles = {r: v if isinstance(v, str) else f"<{r}>" for r, v in options.given().items()}
+        self.absorb = [name for role, name in self.roles.items() if role.startswith("absorb")]
+        self.domain, self.label_rule = options.domain, options.label_rule
+        self.outcome = Factor(left[0], available, namespace)
+        self.outcome.is_outcome = True
+        codes = [code for term in self.terms + (self.instruments or []) for code in term]
+        if left[0] in codes:
+            raise ValueError(f"{left[0]!r} is on both sides of the formula. Remove one.")
+        self.factors = {c: Factor(c, available, namespace) for c in dict.fromkeys(codes)}
+        self.everything = {left[0]: self.outcome, **self.factors}
+        if len(left) == 2:
+            predicted = self._prediction_in_formula(left, predicted, available)
+        self.predicted = self._pairs(predicted, available)
+        for factor in self.everything.values():
+            factor.is_gold = any(name in self.predicted for name in factor.columns)
+        used = [name for factor in self.everything.values() for name in factor.columns]
+        needed = [name for factor in self.everything.values() for name in factor.required]
+        needed += [n for role, n in self.roles.items() if role not in ("weights", "label_prob")]
+        self.known = [name for name in dict.fromkeys(needed) if name not in self.predicted]
+        for role, name in self.roles.items():
+            if name in self.predicted:
+                raise ValueError(f"{name!r} is predicted, so it cannot also serve as {role}.")
+        self.columns = list(
+            dict.fromkeys([*self.predicted, *self.predicted.values(), *used, *self.roles.values()])
+        )
+        self.ranges: dict[str, tuple[float, float]] = {}
+
+    @staticmethod
+    def _prediction_in_formula(left: list[str], predicted: Any, available: list[Any]) -> str:
+        if predicted is not None:
+            raise ValueError(
+                f"'{left[0]} - {left[1]}' names the prediction, and so does predicted=. Give one "
+                f"of them; for a difference, write I({left[0]} - {left[1]})."
+            )
+        prediction = Factor(left[1], available, {})
+        if not prediction.is_column:
+            raise ValueError(f"{left[1]!r} must be the column of predictions, on the raw scale.")
+        return prediction.columns[0]
+
+    def _pairs(self, predicted: Any, available: list[Any]) -> dict[str, str]:
+        if not isinstance(predicted, Mapping) and predicted is not None:
+            require_columns(available, [predicted])
+            if len(self.outcome.columns) > 1:
+                raise ValueError(
+                    f"the outcome uses {names(self.outcome.columns)}. Say which is predicted, "
+                    f"as in predicted={{{self.outcome.columns[0]!r}: {predicted!r}}}."
+                )
+            predicted = {self.outcome.columns[0]: predicted}
+        if not predicted:
+            raise ValueError(
+                'name the predictions: predicted="y_hat" for the outcome, or '
+                'predicted={"x": "x_hat"} for a regressor.'
+            )
+        require_columns(available, [*predicted, *predicted.values()])
+        in_formula = {name for factor in self.everything.values() for name in factor.columns}
+        for gold, prediction in predicted.items():
+            if gold not in in_formula:
+                raise ValueError(
+                    f"{gold!r} is listed in predicted but is not in the formula. The formula and "
+                    "the keys of predicted name gold columns; the values name their predictions."
+                )
+            if prediction in predicted:
+                raise ValueError(
+                    f"{prediction!r} is given both as a gold column and as a prediction. "
+                    "Name the column that holds the predictions."
+                )
+        return dict(predicted)
+
+    @property
+    def may_repair_predictions(self) -> bool:
+        """Whether a prediction that is present may still have to be clipped or filled in."""
+        is_transformed = any(f.is_gold and not f.is_column for f in self.everything.values())
+        return is_transformed or (self.outcome.is_gold and not np.isinf(self.domain).all())
+
+    def table(self, columns: dict[str, Any]) -> pd.DataFrame:
+        """The model's columns as one frame. Blank text is no label and no prediction."""
+        for name in [*self.predicted, *self.predicted.values()]:
+            if kind_of(column := columns[name]) in ("text", "category"):
+                blanks = [v for v in column.unique() if isinstance(v, str) and not v.strip()]
+                columns[name] = column.mask(column.isin(blanks)) if blanks else column
+        return pd.DataFrame(columns, copy=False)
+
+    def screen(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        """Flags of the rows to keep, and of the labeled rows among them."""
+        kept = complete_rows(frame, self.known)
+        if not self.known:  # nothing else tells an empty row from a missing prediction
+            kept &= frame.notna().any(axis=1).to_numpy()
+        if name := self.roles.get("weights"):
+            kept &= checked_weights(frame[name], name, kept) > 0
+        return kept, kept & complete_rows(frame, self.predicted)
+
+    def kept_rows(self, frame: pd.DataFrame) -> pd.DataFrame:
+        return frame[self.screen(frame)[0]].reset_index(drop=True)
+
+    def learn_gold(self, labeled: pd.DataFrame) -> dict[str, np.ndarray | Coded]:
+        """Fit the state of the factors that have gold columns, which only these rows hold."""
+        values = {}
+        for code, factor in self.everything.items():
+            if factor.is_gold:
+                factor.learn(labeled)
+                factor.adopt(found := factor.values(labeled))
+                factor.check_rowwise(labeled, factor.require_finite(factor.encode(found)))
+                if not factor.is_rowwise:
+                    raise ValueError(
+                        f"the term {code!r} depends on other rows, whose gold values are unknown. "
+                        "Use a transform of single values, such as np.log, or fixed cut points."
+                    )
+                values[code] = found
+        for name, prediction in self.predicted.items():
+            require_like_spellings(labeled, name, prediction)
+            if kind_of(labeled[name]) in ("integer", "float"):
+                floats = as_floats(labeled[name], name)
+                self.ranges[name] = floats.min(), floats.max()
+        return values
+
+    def lay_out(self, values: Mapping[str, np.ndarray | Coded]) -> None:
+        """Fix the columns, once every factor has its levels."""
+        self.layouts = []
+        for terms in filter(None, [self.terms, self.instruments]):
+            if self.absorb:  # the absorbed effects span the intercept, so factors lose a level
+                terms = terms if () in terms else [(), *terms]
+            layout = Layout.plan(terms, self.factors, values)
+            self.layouts.append(layout.without_intercept() if self.absorb else layout)
+        if not self.layouts:
+            raise ValueError("the model has no coefficients. Add a regressor, or write y ~ 1.")
+        self.products = [product for layout in self.layouts for product in layout.products]
+        self.names = [name for layout in self.layouts for name in layout.names]
+        self.column_is_predicted = np.repeat(
+            np.array(
+                [any(self.factors[c].is_gold for c, _ in p) for p in self.products], dtype=bool
+            ),
+            [layout.width(product) for layout in self.layouts for product in layout.products],
+        )
+
+    def matrix(self, values: Mapping[str, np.ndarray], n_rows: int) -> LazyMatrix:
+        return LazyMatrix(self.products, values, (n_rows, len(self.names)))
+
+    def encode(self, frame: pd.DataFrame, known: Mapping[str, Any] | None = None) -> Encoded:
+        """The kept rows, with predictions in place of gold values. ``known`` saves evaluations."""
+        values, is_missing = {}, np.zeros(len(frame), dtype=bool)
+        is_clipped = is_missing.copy()
+        for code, factor in self.everything.items():
+            if factor.is_gold:
+                values[code] = predicted_values(
+                    factor, frame, self.predicted, self.ranges, is_clipped
+                )
+                is_missing |= factor.undefined(values[code])
+            else:
+                found = factor.values(frame) if known is None else known[code]
+                values[code] = factor.require_finite(factor.encode(found))
+        endog = values[self.outcome.code]
+        if self.outcome.is_gold:
+            endog, moved = clipped_to_domain(endog, self.domain)
+            is_clipped |= moved
+        columns = {role: frame[name] for role, name in self.roles.items()}
+        weights = as_floats(columns["weights"], "weights") if "weights" in columns else None
+        exog = self.matrix({code: values[code] for code in self.factors}, len(frame))
+        rows = Rows(endog, exog, weights, total_offset(columns, self.roles))
+        return Encoded(rows, values, is_missing, int(np.count_nonzero(is_clipped)))

@@ -1,0 +1,124 @@
+"""The checked numbers that every estimator starts from."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from sm_ppi.formula.layout import Layout
+from sm_ppi.numerics.rows import Joined, Rows
+from sm_ppi.sampling.filling import Filler
+from sm_ppi.sampling.mistakes import Mistake
+from sm_ppi.tables.columns import names
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a summary says about the data. It holds no rows."""
+
+    outcome: str
+    columns: list[str]  # the regressors, then any instruments
+    n_regressors: int
+    predicted: dict[str, str]  # gold column -> its prediction
+    outcome_is_predicted: bool
+    column_is_predicted: np.ndarray
+    n_labeled: int
+    n_unlabeled: int
+    n_dropped: int
+    n_filled: int  # rows whose prediction was missing
+    n_clipped: int  # rows whose prediction lay outside the model's or a transform's domain
+    weights: str | None
+    label_prob: str | None
+    absorb: list[str]
+    is_pandas: bool
+    layout: Layout | None = None
+
+    @property
+    def regressors(self) -> list[str]:
+        return self.columns[: self.n_regressors]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The labeled rows twice, with gold and with predicted values, and the unlabeled rows."""
+
+    about: Description
+    gold: Rows
+    proxy: Rows
+    unlabeled: Any  # ``Stored`` or ``Partitions``
+    glimpse: Rows  # a few unlabeled rows, spread over the data
+    origin: Any  # finds cluster IDs for these rows; see ``origin.py``
+    was_missing: np.ndarray  # labeled rows whose prediction was missing
+    label_prob: np.ndarray | None  # of the labeled rows
+    pairs: dict[str, tuple[np.ndarray, np.ndarray]]  # raw gold and predicted values, by column
+    mistakes: list[Mistake]
+    absorbed: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
+    n_groups: int = 0
+
+    @property
+    def all_rows(self) -> Joined:
+        return Joined(self.proxy, self.unlabeled)
+
+    def filled(self, domain: tuple[float, float]) -> "Sample":
+        """The same sample, with missing predictions filled in from the covariates."""
+        about = self.about
+        if not about.n_filled:
+            return self
+        if about.n_filled == about.n_labeled + about.n_unlabeled:
+            raise ValueError(
+                f"no row has a prediction in {names(about.predicted.values())}. Fill it in, or "
+                "name the column that holds the predictions."
+            )
+        if not about.n_unlabeled and 2 * about.n_filled > about.n_labeled:
+            raise ValueError(
+                f"{names(about.predicted)} is present on every row, and its prediction "
+                f"{names(about.predicted.values())} on few. Are the two swapped?"
+            )
+        fill = Filler.fit(self.all_rows, self.proxy, about.column_is_predicted, domain)
+        return replace(
+            self,
+            proxy=fill(self.proxy),
+            unlabeled=replace(self.unlabeled, fill=fill),
+            glimpse=fill(self.glimpse),
+        )
+
+    def with_groups(
+        self, labeled: np.ndarray | None, glimpsed: np.ndarray | None, unlabeled: Any, n_groups: int
+    ) -> "Sample":
+        return replace(
+            self,
+            gold=replace(self.gold, groups=labeled),
+            proxy=replace(self.proxy, groups=labeled),
+            glimpse=replace(self.glimpse, groups=glimpsed),
+            unlabeled=self.unlabeled.with_groups(unlabeled),
+            n_groups=n_groups,
+        )
+
+
+def glimpse_size(n_labeled: int) -> int:
+    """Against more than a few unlabeled rows per label, a comparison gains little power."""
+    return min(max(2 * n_labeled, 400), 2000)
+
+
+def require_labels(n_labeled: int, gold_columns: Any) -> None:
+    if not n_labeled:
+        raise ValueError(
+            f"there are no labeled rows: no usable row has a value of {names(gold_columns)}. "
+            "Measure it on a random sample of the rows."
+        )
+
+
+def require_usable_labels(gold: Rows, about: Description) -> None:
+    if not about.n_regressors:
+        raise ValueError("the model has no coefficients. Add a regressor, or write y ~ 1.")
+    needed = max(about.n_regressors, len(about.columns) - about.n_regressors) + 2
+    if len(gold) < needed:
+        raise ValueError(
+            f"too few labeled rows: {names(about.predicted)} has {len(gold)}, and this model "
+            f"needs at least {needed}. Label more rows, or use fewer terms."
+        )
+    if gold.endog.min() == gold.endog.max():
+        raise ValueError(
+            f"{about.outcome!r} never varies on the {len(gold)} labeled rows (it is always "
+            f"{gold.endog[0]:g}), so its variance is unknown. Label more rows."
+        )

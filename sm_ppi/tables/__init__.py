@@ -1,0 +1,1 @@
+"""The one reader of users' columns, tables and arrays."""

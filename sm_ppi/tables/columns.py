@@ -1,0 +1,242 @@
+"""Columns as people hold them, turned into plain arrays or a clear error."""
+
+import datetime
+import difflib
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from sm_ppi.tables.scope import caller_namespace
+
+MAX_COLUMNS = 2000
+_NUMBER_AS_TEXT = re.compile(r"\s*[-+($€£]*\s*(\d[\d,.' ]*|[.,]\d+)([eE][-+]?\d+)?\s*[%)$€£]?\s*")
+_R_INTEGER_NA = -(2**31)  # as reticulate and rpy2 hand it over
+_NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
+
+
+def is_dask(data: Any) -> bool:
+    return hasattr(data, "__dask_graph__")
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """A pandas view of a pandas, Polars or Arrow table, or of a mapping of columns."""
+    if isinstance(data, pd.DataFrame):
+        return data
+    if is_dask(data):
+        raise ValueError(
+            "this model cannot stream a Dask collection. If it fits in memory, pass data.compute()."
+        )
+    if hasattr(data, "to_pandas"):
+        return data.to_pandas(integer_object_nulls=True)  # as floats, long IDs would merge
+    if isinstance(data, Mapping) or (isinstance(data, np.ndarray) and data.dtype.names):
+        return pd.DataFrame(data)
+    raise ValueError(
+        f"data must be a pandas, Polars or Arrow table, or a dict of columns; got {type(data)}."
+    )
+
+
+def require_columns(available: Iterable[Any], wanted: Iterable[str], where: str = "data") -> None:
+    """Refuse a wanted column that is absent, or present twice."""
+    names = list(available)
+    for name in wanted:
+        if not isinstance(name, str):
+            raise ValueError(
+                f"expected the name of a column, got {type(name).__name__}. "
+                f"Put the values in {where} and pass the column's name."
+            )
+        if names.count(name) > 1:
+            raise ValueError(f"{where} has several columns named {name!r}. Keep one of them.")
+        if name not in names:
+            folded = {re.sub(r"\W", "_", str(other).strip().lower()): other for other in names}
+            close = [folded[key] for key in difflib.get_close_matches(name.lower(), folded, n=1)]
+            hint = f"Did you mean {close[0]!r}?" if close else f"Its columns start {names[:8]}."
+            if len(names) == 1 and name in str(names[0]):
+                hint = f"Its only column is {names[0]!r}; check the separator it was read with."
+            raise ValueError(f"{name!r} is not a column of {where}. {hint}")
+
+
+def kind_of(column: pd.Series) -> str:
+    """One of "bool", "integer", "float", "category", "time" and "text", whatever the storage."""
+    dtype = column.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        return "category"
+    if types.is_object_dtype(dtype):
+        found = types.infer_dtype(column, skipna=True)
+        if found in _NUMERIC_OBJECTS:
+            return "integer" if found == "integer" else "float"
+        if found in ("date", "datetime", "datetime64", "timedelta", "period"):
+            return "time"
+        return "bool" if found == "boolean" else "text"
+    if dtype.kind in "mM" or isinstance(dtype, pd.PeriodDtype):
+        return "time"
+    if dtype.kind in "biu":
+        return "bool" if dtype.kind == "b" else "integer"
+    if dtype.kind == "c":
+        raise ValueError(f"column {column.name!r} holds complex numbers. Take their real part.")
+    return "float" if types.is_numeric_dtype(dtype) else "text"
+
+
+def is_missing(column: pd.Series) -> np.ndarray:
+    _refuse_logical_from_r(column, column.name)
+    # Arrow and masked floats can hold NaN apart from null.
+    if column.dtype.kind == "f" or column.dtype == np.int32:
+        return np.isnan(_floats(column))
+    return column.isna().to_numpy()
+
+
+def _floats(column: pd.Series) -> np.ndarray:
+    if column.dtype == np.float64:
+        return column.to_numpy()
+    floats = column.to_numpy(dtype=float, na_value=np.nan)
+    may_be_from_r = column.dtype in (np.int32, object)
+    return np.where(floats == _R_INTEGER_NA, np.nan, floats) if may_be_from_r else floats
+
+
+def _refuse_logical_from_r(column: pd.Series, name: Any) -> None:
+    if "rpycall" not in sys.modules or column.dtype not in (bool, object) or caller_namespace():
+        return
+    if kind_of(column) == "bool" and not column.hasnans:
+        raise ValueError(
+            f"{name!r} is logical, and reticulate turns a logical NA into TRUE or FALSE. Set "
+            "options(reticulate.pandas_use_nullable_dtypes = TRUE), or wrap it in as.numeric()."
+        )
+
+
+def as_column(values: Any, name: str) -> pd.Series:
+    """A vector or a one-column table as a Series."""
+    if is_dask(values):
+        raise ValueError(f"{name!r} is a Dask collection; only from_formula can stream one.")
+    if hasattr(values, "to_pandas"):
+        values = values.to_pandas(integer_object_nulls=True)
+    if not isinstance(values, pd.Series | pd.DataFrame | pd.api.extensions.ExtensionArray):
+        values = values if isinstance(values, np.ndarray) else np.array(values, dtype=object)
+    if np.ma.isMaskedArray(values):
+        values = np.ma.filled(values.astype(float), np.nan)
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values.iloc[:, 0] if isinstance(values, pd.DataFrame) else values[:, 0]
+    if values.ndim != 1:
+        raise ValueError(f"{name!r} must be one column of values; its shape is {values.shape}.")
+    return values if isinstance(values, pd.Series) else pd.Series(values, copy=False)
+
+
+def as_floats(values: Any, name: str) -> np.ndarray:
+    """A float64 vector with NaN where a value is missing. It may share the input's memory."""
+    if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind == "f":
+        floats = values.astype(float, copy=False)
+    else:
+        column = as_column(values, name)
+        if kind_of(column) == "category":
+            column = column.astype(object)
+        refuse_unless_numeric(column, name)
+        _refuse_logical_from_r(column, name)
+        floats = _floats(column)
+    refuse_infinities(floats, name)
+    return floats
+
+
+def refuse_infinities(floats: np.ndarray, name: str) -> None:
+    if count := np.count_nonzero(np.isinf(floats)):
+        raise ValueError(
+            f"{name!r} is infinite in {count} rows. Correct those values, or set them to NaN."
+        )
+
+
+def refuse_unless_numeric(column: pd.Series, name: str) -> None:
+    kind = kind_of(column)
+    if kind == "time":
+        raise ValueError(
+            f"{name!r} holds dates or durations. Convert it to a number, such as days since a "
+            "start date, or use it as a factor with C()."
+        )
+    if kind == "text" and column.notna().any():
+        values = column.dropna().iloc[:1000].unique()
+        refuse_numbers_as_text(values, name)
+        raise ValueError(
+            f"{name!r} holds text, such as {values[0]!r}, where numbers are needed. "
+            f"Code it as numbers first, for example 1 for {values[0]!r} and 0 otherwise."
+        )
+
+
+def refuse_numbers_as_text(distinct: Any, name: str) -> None:
+    """Such a column would otherwise become a factor with one level per number."""
+    texts = [str(value) for value in distinct[:1000]]
+    numbers = [text for text in texts if _NUMBER_AS_TEXT.fullmatch(text)]
+    if numbers and 2 * len(numbers) > len(texts):
+        odd = [text for text in texts if not re.fullmatch(r"-?\d*\.?\d+", text)]
+        raise ValueError(
+            f"{name!r} holds numbers as text, such as {(odd or numbers)[0]!r}. Convert it with "
+            "pd.to_numeric (or read_csv's decimal=, thousands= and na_values=), or wrap it in C() "
+            "if it is a factor."
+        )
+
+
+def as_codes(values: Any, name: str) -> np.ndarray:
+    """Integer codes of cluster or group IDs, with -1 where the ID is missing."""
+    column = as_column(values, name)
+    may_hide_gaps = column.dtype.kind == "f" or column.dtype == np.int32
+    codes, distinct = pd.factorize(_floats(column) if may_hide_gaps else column)
+    require_comparable_ids(pd.Index(distinct), name)
+    return codes.astype(np.intp, copy=False)
+
+
+def require_comparable_ids(distinct: pd.Index, name: str) -> None:
+    """Refuse IDs of which one could be held in two ways, or two in one way."""
+
+    def type_of(value: Any) -> str:
+        if isinstance(value, datetime.datetime):
+            return "time" if value.tzinfo is None else "time with a zone"
+        return (
+            "number"
+            if isinstance(value, Number)
+            else "text"
+            if isinstance(value, str)
+            else type(value).__name__
+        )
+
+    examples = {type_of(value): value for value in distinct} if distinct.dtype == object else {}
+    if len(examples) > 1:
+        raise ValueError(
+            f"the IDs in {name!r} are of several types, such as {examples}, so one group could "
+            "count as two. Give them one type."
+        )
+    if distinct.dtype.kind == "f" and np.abs(distinct.to_numpy()).max(initial=0) >= 2**53:
+        raise ValueError(
+            f"the IDs in {name!r} are floats too long to be exact, so groups may have merged. "
+            "Read the column as text or as integers."
+        )
+
+
+def complete_rows(frame: pd.DataFrame, names: Iterable[str]) -> np.ndarray:
+    complete = np.ones(len(frame), dtype=bool)
+    for name in names:
+        complete &= ~is_missing(frame[name])
+    return complete
+
+
+def no_complete_rows(frame: pd.DataFrame, names: Iterable[str]) -> ValueError:
+    missing = {name: int(is_missing(frame[name]).sum()) for name in names}
+    worst = max(missing, key=missing.__getitem__, default=None)
+    if not len(frame) or worst is None:
+        return ValueError("the data has no rows. Check how it was read or filtered.")
+    return ValueError(
+        f"no row has all the columns that the model needs: {worst!r} is missing in "
+        f"{missing[worst]:,} of {len(frame):,} rows. Fill it in, or leave it out of the model."
+    )
+
+
+def too_many_columns(term: str, count: int) -> ValueError:
+    return ValueError(
+        f"{term!r} would take the design to {count:,} columns or more; the limit is "
+        f"{MAX_COLUMNS:,}. If it is an ID, pass it as absorb= or as cluster groups; "
+        "otherwise merge its rare levels."
+    )
+
+
+def names(columns: Any) -> str:
+    return " and ".join(map(repr, columns))
