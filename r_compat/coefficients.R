@@ -1,12 +1,12 @@
 # From estimates and their covariance to tests and 95% intervals.
 
-# A coefficient that moves along a column of `blind` rests on one unit, and has no finite variance.
-coefficient_table <- function(estimate, vcov, df, use_t, blind = NULL) {
+# A coefficient that moves along a column of `unidentified` rests on one unit, and has no finite variance.
+coefficient_table <- function(estimate, vcov, df, use_t, unidentified = NULL) {
   estimate <- as.vector(estimate)
   vcov <- as.matrix(vcov)
   diag(vcov) <- pmax(diag(vcov), 0)
-  if (length(blind)) {
-    is_blind <- rowSums(blind^2) > 1e-12 * diag(vcov)
+  if (length(unidentified)) {
+    is_blind <- rowSums(unidentified^2) > 1e-12 * diag(vcov)
     vcov[is_blind, ] <- vcov[, is_blind] <- 0
     diag(vcov)[is_blind] <- Inf
   }

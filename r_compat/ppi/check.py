@@ -1,6 +1,7 @@
 """Hand a prediction-powered fit's design and settings to R."""
 
 from dataclasses import dataclass, field
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ from r_compat.bridge import call, require
 from r_compat.coefficients import coefficient_rows, rounding_error
 from r_compat.report import EXACT, CrossCheck, compared
 from r_compat.sample import checkable_sample, sample_for_r
+from sm_ppi.equations.glm import GeneralizedLinear
 from sm_ppi.equations.iv import TwoStage
+from sm_ppi.equations.linear import LeastSquares
 from sm_ppi.equations.quantile import Quantile
-from sm_ppi.numerics.likelihood import Likelihood
 from sm_ppi.sampling.sample import Sample
 
 MAX_CROSSED_LEVELS = 5000
@@ -19,11 +21,13 @@ MAX_CROSSED_LEVELS = 5000
 
 def check_ppi(results: Any) -> CrossCheck:
     sample = checkable_sample(results)
-    model, design = _model(results), _design(sample)
+    model, design = model_for_r(results.equation, results), _design(sample)
+    has_own_names = results.model.exog_names != sample.about.regressors
+    design["n_own_params"] = len(results.params) if has_own_names else None
     require("sandwich", *["quantreg"] * ("q" in model), *["Matrix"] * (len(sample.absorbed) > 1))
     settings = vars(results.settings)
     r = call("fit_ppi", data=sample_for_r(sample), design=design, model=model, settings=settings)
-    rows = coefficient_rows(results, r, rounding_error(sample))
+    rows = coefficient_rows(results, r, 0.0 if has_own_names else rounding_error(sample))
     if "shares" in r:
         steps = results.steps
         terms = [f"{value:g}" for value in steps.values]
@@ -37,16 +41,23 @@ def check_ppi(results: Any) -> CrossCheck:
     return CrossCheck.of(rows, list(r["notes"]))
 
 
-def _model(results: Any) -> dict[str, Any]:
-    equation = results.equation
-    if isinstance(equation, Likelihood):
-        return {"kind": "glm", "link": equation.link}
-    if not isinstance(equation, Quantile):
-        return {"kind": "iv" if isinstance(equation, TwoStage) else "ols"}
+@singledispatch
+def model_for_r(equation: Any, results: Any) -> dict[str, Any]:
+    """What R's ``<kind>_equation(model, study)`` gets. Each equation registers its own."""
+    raise ValueError(f"R has no counterpart of {type(equation).__name__} to check it with.")
+
+
+model_for_r.register(LeastSquares, lambda equation, results: {"kind": "ols"})
+model_for_r.register(TwoStage, lambda equation, results: {"kind": "iv"})
+model_for_r.register(GeneralizedLinear, lambda equation, _: {"kind": "glm", "link": equation.link})
+
+
+@model_for_r.register
+def _quantile(equation: Quantile, results: Any) -> dict[str, Any]:
     if results.steps is not None:
         return {"kind": "discrete", "q": equation.q, "values": results.steps.values}
     recorded = _RecordedQuantile(equation.q)
-    results.model._solve(recorded, results.sample, results.settings)
+    results.model.solve(recorded, results.sample, results.settings)
     return {"kind": "quantile", "q": equation.q, "tie_breaks": recorded.solutions}
 
 

@@ -5,7 +5,7 @@ discrete_quantile <- function(study, model, settings) {
   own <- if (is_naive) study$unlabeled$y else study$gold$y
   values <- model$values
   fits <- lapply(values, function(value) {
-    estimate(least_squares(), indicators(study, value, is_naive), settings)
+    estimate(ols_equation(), indicators(study, value, is_naive), settings)
   })
   shares <- vapply(fits, function(fit) unname(fit$coef), 0)
   errors <- vapply(fits, function(fit) sqrt(drop(fit$jacobian^2 * fit$vcov)), 0)

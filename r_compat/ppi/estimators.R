@@ -27,7 +27,55 @@ standardized <- function(coef, linear, rows) {
 
 rotated <- function(linear, basis) {
   force(linear)
-  function(rows) within(linear(rows), design <- design %*% basis)
+  function(rows) {
+    terms <- linear(rows)
+    if (is.null(terms$jacobians)) {
+      return(within(terms, design <- design %*% basis))
+    }
+    in_basis <- function(J) t(basis) %*% J %*% basis
+    list(scores = terms$scores %*% basis, jacobians = lapply(terms$jacobians, in_basis))
+  }
+}
+
+# A model with vector scores. `of_row(coef, y, x)` gives one row's `score` and `jacobian`.
+vector_equation <- function(of_row, first_guess) {
+  at <- function(coef) {
+    force(coef)
+    function(rows) {
+      each <- lapply(seq_along(rows$y), function(i) of_row(coef, rows$y[i], rows$X[i, ]))
+      list(
+        scores = do.call(rbind, lapply(each, `[[`, "score")),
+        jacobians = lapply(each, `[[`, "jacobian")
+      )
+    }
+  }
+  equation(
+    solve = function(rows) {
+      coef <- score_root(at, first_guess(rows), list(rows), 1)$coef
+      standardized(coef, at(coef), rows)
+    },
+    predicted_side = function(fit, study) function(rows) fit,
+    dispersion = function(fit, rows) 1
+  )
+}
+
+# The root of the sum of `signs` times the mean scores of `sets`, and that sum's Hessian.
+score_root <- function(linear_at, coef, sets, signs) {
+  total <- function(of_rows) {
+    Reduce(`+`, Map(function(rows, sign) sign * of_rows(rows) / sum(rows$w), sets, signs))
+  }
+  for (iteration in 1:200) {
+    linear <- linear_at(coef)
+    hessian <- total(function(rows) hessian_of(linear, rows))
+    score <- total(function(rows) colSums(row_scores(linear, rows)))
+    step <- solve(hessian, score)
+    moved <- sqrt(abs(sum(step * score)))
+    coef <- coef + step / max(2 * moved / sqrt(max(mean(sets[[1]]$y), 1)), 1)
+    if (moved < 1e-10) {
+      return(list(coef = coef, hessian = hessian))
+    }
+  }
+  stop("Newton's method found no root of the score")
 }
 
 single_fit <- function(equation, rows, study, cov_type) {
@@ -36,11 +84,11 @@ single_fit <- function(equation, rows, study, cov_type) {
   result <- equation$conclude(fit, rows, 0 * side$step)
   if (cov_type == "nonrobust") {
     identity <- diag(length(side$step))
-    return(c(result, list(vcov = equation$dispersion(fit, rows) * identity, blind = 0 * identity)))
+    return(c(result, list(vcov = equation$dispersion(fit, rows) * identity, unidentified = 0 * identity)))
   }
   changes <- changes_for(side, cov_type)
   c(result, list(
-    vcov = crossprod(changes), blind = side$blind, n_units = informative_clusters(rows)
+    vcov = crossprod(changes), unidentified = side$unidentified, n_units = informative_clusters(rows)
   ))
 }
 
@@ -58,11 +106,11 @@ three_fits <- function(equation, study, rows, quick) {
   )
 }
 
-corrected <- function(equation, study, fits, M, changes, blind, cov_type) {
+corrected <- function(equation, study, fits, M, changes, unidentified, cov_type) {
   vcov <- crossprod(changes)
   if (cov_type != "HC0") vcov <- with_phantom(vcov, fits$gold$left_out, fits$fit$linear, study)
   correction <- drop(M %*% (fits$all$position - fits$labeled$position))
-  c(equation$conclude(fits$fit, study$gold, correction), list(vcov = vcov, blind = blind))
+  c(equation$conclude(fits$fit, study$gold, correction), list(vcov = vcov, unidentified = unidentified))
 }
 
 changes_at <- function(M, fits, cov_type) {
@@ -73,9 +121,9 @@ changes_at <- function(M, fits, cov_type) {
 # The estimator of Angelopoulos et al., with M = lam I.
 weighted_difference <- function(equation, study, lam, cov_type) {
   fits <- three_fits(equation, study, reference_rows(study), quick = FALSE)
-  M <- diag(lam, ncol(study$gold$X))
-  blind <- cbind(fits$gold$blind, if (lam != 0) cbind(fits$labeled$blind, fits$all$blind))
-  corrected(equation, study, fits, M, changes_at(M, fits, cov_type), blind, cov_type)
+  M <- diag(lam, length(fits$fit$coef))
+  unidentified <- cbind(fits$gold$unidentified, if (lam != 0) cbind(fits$labeled$unidentified, fits$all$unidentified))
+  corrected(equation, study, fits, M, changes_at(M, fits, cov_type), unidentified, cov_type)
 }
 
 # Adds what one wrong prediction would, for the share of the variance that predictions removed.
@@ -84,7 +132,11 @@ with_phantom <- function(vcov, gold_changes, linear, study) {
   gain <- max(1 - sum(diag(t(root) %*% vcov %*% root)) / max(ncol(root), 1), 0)
   for (mistake in study$mistakes) {
     wrong <- linear(mistake)
-    change <- wrong$design * mistake$w * (wrong$score - linear(study$gold)$score)
+    change <- mistake$w * if (is.null(wrong$jacobians)) {
+      wrong$design * (wrong$score - linear(study$gold)$score)
+    } else {
+      wrong$scores - linear(study$gold)$scores
+    }
     change[!is.finite(change)] <- 0
     vcov <- vcov + gain * mistake$share * crossprod(change) / nrow(change)
   }

@@ -11,18 +11,15 @@ fit_ppi <- function(data, design, model, settings) {
   if (model$kind == "discrete") {
     return(discrete_quantile(study, model, settings))
   }
-  study <- orthonormalized(study)
-  equation <- switch(model$kind,
-    ols = least_squares(),
-    glm = likelihood(model$link),
-    iv = two_stage(),
-    quantile = regression_quantile(model$q, lapply(model$tie_breaks, backsolve, r = study$P))
-  )
+  # Parameters of a model's own need not transform as the design's columns do.
+  n_own <- design$n_own_params
+  study <- if (length(n_own)) c(study, list(P = diag(n_own))) else orthonormalized(study)
+  equation <- get(paste0(model$kind, "_equation"))(model, study)
   fit <- estimate(equation, study, settings)
   to_original <- study$P %*% fit$jacobian
   table <- coefficient_table(
     study$P %*% fit$coef, study$inflation * to_original %*% fit$vcov %*% t(to_original),
-    residual_df(study, settings, fit), settings$use_t, to_original %*% fit$blind
+    residual_df(study, settings, fit), settings$use_t, to_original %*% fit$unidentified
   )
   if (model$kind == "iv") table$first_stage <- first_stage(study, settings$cov_type)
   c(table, list(notes = as.character(equation$notes())))
@@ -46,5 +43,5 @@ residual_df <- function(study, settings, fit) {
     return((if (is_naive) fit$n_units else study$n_clusters) - 1)
   }
   rows <- if (is_naive) reference_rows(study) else study$gold
-  nrow(rows$X) - ncol(rows$X) - study$n_absorbed
+  nrow(rows$X) - length(fit$coef) - study$n_absorbed
 }

@@ -24,32 +24,14 @@ likelihood_at <- function(link, coef, limits = c(-Inf, Inf)) {
   }
 }
 
-# The root of the sum of `signs` times the mean scores of `sets`, and that sum's Hessian.
-score_root <- function(link, start, sets, signs) {
-  total <- function(of_rows) {
-    Reduce(`+`, Map(function(rows, sign) sign * of_rows(rows) / sum(rows$w), sets, signs))
-  }
-  coef <- start
-  for (iteration in 1:200) {
-    linear <- likelihood_at(link, coef)
-    hessian <- total(function(rows) hessian_of(linear, rows))
-    step <- solve(hessian, total(function(rows) colSums(row_scores(linear, rows))))
-    moved <- sqrt(mean((sets[[1]]$X %*% step)^2))
-    coef <- coef + step / max(moved, 1)
-    if (moved < 1e-12) {
-      return(list(coef = coef, hessian = hessian))
-    }
-  }
-  stop("Newton's method found no root of the score")
-}
-
-likelihood <- function(link) {
+glm_equation <- function(model, study) {
+  link <- model$link
   family <- if (link == "poisson") quasipoisson() else quasibinomial(link)
   equation(
     solve = function(rows) {
-      model <- glm(y ~ X - 1, family, rows, weights = w / mean(w), offset = offset, maxit = 200)
+      fitted <- glm(y ~ X - 1, family, rows, weights = w / mean(w), offset = offset, maxit = 200)
       # glm stops when the deviance settles, at about half the digits.
-      beta <- score_root(link, coef(model), list(rows), 1)$coef
+      beta <- score_root(function(at) likelihood_at(link, at), coef(fitted), list(rows), 1)$coef
       standardized(beta, likelihood_at(link, beta), rows)
     },
     # One Newton step from beta. A predicted regressor may not move a row far past the gold ones.
@@ -68,7 +50,7 @@ likelihood <- function(link) {
 rectified <- function(link, equation, study, lam, cov_type) {
   fit <- equation$solve(study$gold)
   sets <- list(study$gold, reference_rows(study), study$proxy)
-  root <- score_root(link, fit$coef, sets, c(1, lam, -lam))
+  root <- score_root(function(coef) likelihood_at(link, coef), fit$coef, sets, c(1, lam, -lam))
   linear <- rotated(likelihood_at(link, root$coef), fit$basis)
   mass <- sum(study$gold$w)
 
@@ -83,6 +65,6 @@ rectified <- function(link, equation, study, lam, cov_type) {
   hessian <- mass * t(fit$basis) %*% root$hessian %*% fit$basis
   list(
     coef = root$coef, jacobian = fit$basis %*% solve(hessian), vcov = vcov,
-    blind = hessian %*% linear_fit(fit$linear, study$gold, study)$blind
+    unidentified = hessian %*% linear_fit(fit$linear, study$gold, study)$unidentified
   )
 }

@@ -2,6 +2,7 @@
 #
 # A linearization is a function of rows. It gives each row's `design`, `score` and `curvature` in
 # the equation sum(w * design * (score - curvature * design %*% step)) = 0, which lm solves.
+# For vector scores it gives instead `scores`, a row each, and `jacobians`, a list of matrices.
 
 FULL_LEVERAGE <- 1 - 1e-8
 HEAVY_LEVERAGE <- 0.01 - 1e-9 # so that rounding does not decide for 100 equal clusters
@@ -16,12 +17,36 @@ inverse_root <- function(gram) {
   )
 }
 
-hessian_of <- function(linear, rows) {
+# Rows whose cross product is the Hessian, each with the `unit` that it belongs to.
+roots_of <- function(linear, rows) {
   terms <- linear(rows)
-  crossprod(terms$design * sqrt(rows$w * terms$curvature))
+  if (is.null(terms$jacobians)) {
+    return(list(roots = terms$design * sqrt(rows$w * terms$curvature), unit = rows$unit))
+  }
+  root <- function(J, w) with(eigen(J, symmetric = TRUE), sqrt(w * pmax(values, 0)) * t(vectors))
+  roots <- do.call(rbind, Map(root, terms$jacobians, rows$w))
+  list(roots = roots, unit = rep(rows$unit, each = ncol(roots)))
 }
 
-row_scores <- function(linear, rows) with(linear(rows), design * score * rows$w)
+hessian_of <- function(linear, rows) crossprod(roots_of(linear, rows)$roots)
+
+row_scores <- function(linear, rows) {
+  terms <- linear(rows)
+  rows$w * if (is.null(terms$jacobians)) terms$design * terms$score else terms$scores
+}
+
+# The Newton step where the Hessian is the identity, and the rows' scores after it.
+stepped <- function(linear, rows) {
+  terms <- linear(rows)
+  if (is.null(terms$jacobians)) {
+    curvature <- pmax(terms$curvature, 1e-14 * mean(terms$curvature))
+    model <- lm(terms$score / curvature ~ terms$design - 1, weights = rows$w * curvature)
+    return(list(step = coef(model), scores = sandwich::estfun(model)))
+  }
+  step <- colSums(row_scores(linear, rows))
+  moved <- do.call(rbind, lapply(terms$jacobians, function(J) drop(J %*% step)))
+  list(step = step, scores = rows$w * (terms$scores - moved))
+}
 
 # A row for each of the study's units, which is zero for those that `unit` does not name.
 sum_by_unit <- function(values, unit, study) {
@@ -33,30 +58,30 @@ sum_by_unit <- function(values, unit, study) {
 # `changes` are the sandwich's influences, and `left_out` the same with the leverage factor.
 # With `quick`, units of negligible leverage get no factor: unlabeled rows, or light clusters.
 linear_fit <- function(linear, rows, study, quick = FALSE) {
-  terms <- linear(rows)
   axes <- inverse_root(hessian_of(linear, rows))
   if (!ncol(axes$root)) {
     none <- matrix(0, study$n_units, nrow(axes$null))
-    return(c(axes, list(step = none[1, ], changes = none, left_out = none, blind = axes$root)))
+    return(c(axes, list(step = none[1, ], changes = none, left_out = none, unidentified = axes$root)))
   }
-  design <- terms$design %*% axes$root # its Hessian is the identity, and so is the bread
-  curvature <- pmax(terms$curvature, 1e-14 * mean(terms$curvature))
-  model <- lm(terms$score / curvature ~ design - 1, weights = rows$w * curvature)
-  rooted <- design * sqrt(weights(model))
+  whitened <- rotated(linear, axes$root) # its Hessian is the identity, and so is the bread
+  model <- stepped(whitened, rows)
+  parts <- roots_of(whitened, rows)
+  rooted <- parts$roots
 
-  changes <- left_out <- sum_by_unit(sandwich::estfun(model), rows$unit, study)
-  leverage <- drop(sum_by_unit(rowSums(rooted^2), rows$unit, study))
+  changes <- left_out <- sum_by_unit(model$scores, rows$unit, study)
+  leverage <- drop(sum_by_unit(rowSums(rooted^2), parts$unit, study))
   if (study$is_clustered) {
     adjusted <- which(leverage >= if (quick) HEAVY_LEVERAGE else .Machine$double.xmin)
     one_by_one <- adjusted
   } else {
     adjusted <- if (quick) study$gold$unit else rows$unit
     left_out[adjusted, ] <- changes[adjusted, ] / (1 - leverage[adjusted])
-    one_by_one <- adjusted[leverage[adjusted] > FULL_LEVERAGE]
+    has_rank_one <- nrow(rooted) == length(rows$y)
+    one_by_one <- adjusted[!has_rank_one | leverage[adjusted] > FULL_LEVERAGE]
   }
 
-  blind <- matrix(0, ncol(design), 0)
-  members <- split(seq_along(rows$unit), factor(rows$unit, one_by_one))
+  unidentified <- matrix(0, ncol(rooted), 0)
+  members <- split(seq_along(parts$unit), factor(parts$unit, one_by_one))
   for (i in seq_along(one_by_one)) {
     unit <- one_by_one[i]
     share <- eigen(crossprod(rooted[members[[i]], , drop = FALSE]), symmetric = TRUE)
@@ -65,12 +90,12 @@ linear_fit <- function(linear, rows, study, quick = FALSE) {
     along <- crossprod(others, changes[unit, ])
     changes[unit, ] <- others %*% along
     left_out[unit, ] <- others %*% (along / (1 - share$values[!alone]))
-    if (any(alone)) blind <- cbind(blind, share$vectors[, alone])
+    if (any(alone)) unidentified <- cbind(unidentified, share$vectors[, alone])
   }
   list(
-    step = drop(axes$root %*% coef(model)), root = axes$root, null = axes$null,
+    step = drop(axes$root %*% model$step), root = axes$root, null = axes$null,
     changes = changes %*% t(axes$root), left_out = left_out %*% t(axes$root),
-    blind = axes$root %*% blind
+    unidentified = axes$root %*% unidentified
   )
 }
 

@@ -6,7 +6,7 @@ residuals_at <- function(coef, design_of = function(rows) rows$X) {
   }
 }
 
-least_squares <- function() {
+ols_equation <- function(...) {
   equation(
     solve = function(rows) {
       beta <- coef(lm(y ~ X - 1, rows, weights = w))
@@ -29,7 +29,7 @@ two_stages <- function(rows, instruments_of) {
   list(coef = beta, linear = residuals_at(beta, fitted_regressors))
 }
 
-two_stage <- function() {
+iv_equation <- function(...) {
   equation(
     solve = function(rows) {
       stages <- two_stages(rows, function(rows) rows$Z)
@@ -65,7 +65,7 @@ first_stage <- function(study, cov_type) {
 
   vapply(which(is_endogenous), function(j) {
     stage <- utils::modifyList(rows, list(y = X[, j], X = rows$Z))
-    fit <- single_fit(least_squares(), stage, study, cov_type)
+    fit <- single_fit(ols_equation(), stage, study, cov_type)
     vcov <- study$inflation * fit$jacobian %*% fit$vcov %*% t(fit$jacobian)
     effect <- crossprod(excluded, fit$coef)
     wald <- sum(crossprod(inverse_root(t(excluded) %*% vcov %*% excluded)$root, effect)^2)

@@ -1,7 +1,9 @@
 # Regression quantiles. The three fits are least squares on the quantile score; the corrected
 # score is then solved for the coefficients, and a density estimate scales its covariance.
 
-regression_quantile <- function(q, tie_breaks) {
+quantile_equation <- function(model, study) {
+  q <- model$q
+  tie_breaks <- lapply(model$tie_breaks, backsolve, r = study$P)
   broke_tie <- FALSE
   # The coefficients at which the summed score is -tilt.
   solution <- function(rows, tilt = numeric(ncol(rows$X))) {

@@ -14,17 +14,18 @@ tuned_fit <- function(equation, study, cov_type) {
   best <- best_blend(a, d, is_tuned_on, study$n_clusters)
   M <- best$M %*% usable
   changes <- if (cov_type == "HC0") changes_at(M, fits, cov_type) else best$changes
-  result <- corrected(equation, study, fits, M, changes, fits$gold$blind, cov_type)
+  result <- corrected(equation, study, fits, M, changes, fits$gold$unidentified, cov_type)
   if (cov_type == "HC3" && any(M != 0)) {
-    result$vcov <- with_rare_floor(result$vcov, fits$fit$linear(study$gold), study$gold$w, M, a, d)
+    result$vcov <- with_rare_floor(result$vcov, roots_of(fits$fit$linear, study$gold), M, a, d)
   }
   result
 }
 
 # Where a few rows decide, the variance is at least what the other directions' residuals give.
-with_rare_floor <- function(vcov, terms, w, M, a, d) {
-  X <- terms$design * sqrt(w * terms$curvature)
-  is_rare <- rowSums(X^2) > max(1 / 15, 3 * ncol(X) / nrow(X)) + 1e-9
+with_rare_floor <- function(vcov, parts, M, a, d) {
+  X <- parts$roots
+  leverage <- ave(rowSums(X^2), parts$unit, FUN = sum)
+  is_rare <- leverage > max(1 / 15, 3 * ncol(X) / length(unique(parts$unit))) + 1e-9
   shares <- eigen(crossprod(X[is_rare, , drop = FALSE]), symmetric = TRUE)
   on_rare <- tcrossprod(shares$vectors[, shares$values > 0.75, drop = FALSE])
   common <- shares$vectors[, shares$values <= 0.75, drop = FALSE]
@@ -64,21 +65,21 @@ best_blend <- function(a, d, is_tuned_on, n_labeled_units) {
 
 # The projection on the directions in which the labeled predictions leave residuals.
 tested_directions <- function(fits, study) {
-  k <- ncol(study$gold$X)
-  scale <- sum(study$proxy$w * fits$labeled$linear(study$proxy)$score^2)
+  k <- length(fits$fit$coef)
+  scale <- sum(fits$labeled$step^2)
   if (study$is_constant || sum(fits$labeled$left_out^2) <= 1e-25 * scale) {
     return(matrix(0, k, k))
   }
-  untested <- cbind(fits$labeled$null, fits$labeled$blind, fits$all$blind)
+  untested <- cbind(fits$labeled$null, fits$labeled$unidentified, fits$all$unidentified)
   tcrossprod(inverse_root(tcrossprod(untested))$null)
 }
 
 # With many unlabeled rows, their residuals are taken at the labeled rows' fit.
 at_labeled_fit <- function(side, step, study) {
   rows <- study$unlabeled
-  terms <- side$linear(rows)
-  residuals <- terms$score - terms$curvature * drop(terms$design %*% step)
-  changes <- (rows$w * residuals * terms$design) %*% tcrossprod(side$root)
+  parts <- roots_of(side$linear, rows)
+  moved <- rowsum(parts$roots * drop(parts$roots %*% step), parts$unit)
+  changes <- (row_scores(side$linear, rows) - moved) %*% tcrossprod(side$root)
   side$changes[rows$unit, ] <- side$left_out[rows$unit, ] <- changes
   side
 }

@@ -8,9 +8,8 @@ import numpy as np
 from sm_ppi.debias.estimate import Estimate
 from sm_ppi.numerics.ranks import weighted_quantile
 from sm_ppi.numerics.rows import Rows, Stored, gather
-from sm_ppi.sampling.design import Parts
+from sm_ppi.sampling.design import Design
 from sm_ppi.sampling.mistakes import Mistake
-from sm_ppi.sampling.sample import Sample
 
 _MAX_STEPS = 40
 
@@ -66,27 +65,26 @@ def is_discrete(rows: Rows, q: float) -> bool:
 
 def corrected_steps(
     q: float,
-    parts: Parts,
-    sample: Sample,
-    method: str,
-    estimate_mean: Callable[[Parts, Sample], Estimate],
+    design: Design,
+    is_naive: bool,
+    estimate_mean: Callable[[Design], Estimate],
 ) -> tuple[Steps, Estimate]:
     """Estimate the mean of ``y <= t`` at each value ``t`` near the quantile.
 
     Also returns the estimate at the quantile, on the scale of shares.
     """
-    unlabeled, gold = gather(parts.unlabeled), parts.gold
-    own = unlabeled if method == "naive" else gold
+    unlabeled, gold = gather(design.unlabeled), design.gold
+    own = unlabeled if is_naive else gold
     every = np.unique(own.endog)
-    window = _window(own, q, parts.n_clusters or len(own))
+    window = _window(own, q, design.units.n_clusters or len(own))
     first, last = np.searchsorted(every, [window.min(), window.max()])
     values = every[max(first - 1, 0) : last + 2]
     if len(values) > _MAX_STEPS:  # keep the heavy values, and a spread of the others
         levels = np.linspace(0, 1, _MAX_STEPS)
         values = np.unique([*values[[0, -1]], *np.quantile(window, levels, method="inverted_cdf")])
-    is_reversed = np.cov(gold.endog, parts.proxy.endog)[0, 1] < 0 and method != "naive"
+    is_reversed = np.cov(gold.endog, design.proxy.endog)[0, 1] < 0 and not is_naive
     sign = -1 if is_reversed else 1
-    ordered = np.sort(sign * parts.proxy.endog)
+    ordered = np.sort(sign * design.proxy.endog)
 
     def at_most(rows: Rows, cut: float, sign: int = 1) -> Rows:
         return replace(rows, endog=(sign * rows.endog <= cut).astype(float))
@@ -94,11 +92,15 @@ def corrected_steps(
     estimates = []
     for value in values:
         flags = at_most(gold, value)
-        cut = value if method == "naive" else _matching_cut(ordered, int(flags.endog.sum()))
-        proxy, held, others = (at_most(r, cut, sign) for r in (parts.proxy, parts.held, unlabeled))
-        binary = replace(parts, gold=flags, proxy=proxy, held=held, unlabeled=Stored(others))
-        flipped = replace(sample, gold=flags, mistakes=[Mistake(1 - flags.endog, None, 1.0)])
-        estimates.append(estimate_mean(binary, flipped))
+        cut = value if is_naive else _matching_cut(ordered, int(flags.endog.sum()))
+        proxy, labeled_rows, others = (
+            at_most(r, cut, sign) for r in (design.proxy, design.labeled_rows, unlabeled)
+        )
+        binary = replace(
+            design, gold=flags, proxy=proxy, labeled_rows=labeled_rows, unlabeled=Stored(others)
+        )
+        flipped = replace(design.sample, gold=flags, mistakes=[Mistake(1 - flags.endog, None, 1.0)])
+        estimates.append(estimate_mean(replace(binary, sample=flipped)))
     shares = np.array([estimate.params[0] for estimate in estimates])
     errors = np.array([abs(estimate.root[0, 0]) for estimate in estimates])
     # A share of 0 or 1 among the labels is not certain; allow for one row on the other side.

@@ -1,19 +1,21 @@
 """An estimate, and its covariance from the units' changes."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from sm_ppi.debias.influence import Side
-from sm_ppi.debias.tuning import Tuning
-from sm_ppi.equations.base import Linearization
-from sm_ppi.numerics.linalg import inverse_root, psd_root, row_norms, times
+from sm_ppi.debias.covariance import Covariance
+from sm_ppi.debias.fits import ThreeFits
+from sm_ppi.numerics.linalg import inverse_root, psd_root, row_norms, span
+from sm_ppi.numerics.linearization import Linearization
 from sm_ppi.numerics.rows import Rows, Sums, sum_blocks
-from sm_ppi.sampling.mistakes import Mistake
+from sm_ppi.sampling.design import Design
 from sm_ppi.sampling.sample import Sample
+from sm_ppi.sampling.units import Influence
 
 RARE_LEVERAGE = 1 / 15
+RARE_SHARE = 0.75  # of the Hessian in a direction, held by rows of that leverage
 
 
 @dataclass(frozen=True)
@@ -23,14 +25,10 @@ class Estimate:
     params: np.ndarray
     jacobian: np.ndarray
     cov: np.ndarray
-    blind: np.ndarray
-    changes: np.ndarray
-    streamed_changes: Callable[[Rows], np.ndarray] | None = field(default=None, repr=False)
+    influence: Influence
     labeled_cov: np.ndarray | None = None
-    phantom: np.ndarray | float = 0.0
     shrinkage: float = np.nan
-    floor: np.ndarray | None = None  # the part of ``cov`` that more labels would not reduce
-    n_clusters: int = 0  # in the one fit of a baseline
+    all_rows_cov: np.ndarray | None = None  # the part of ``cov`` that more labels would not reduce
 
     @property
     def root(self) -> np.ndarray:
@@ -40,98 +38,65 @@ class Estimate:
         return row_norms(self.jacobian @ psd_root(cov))
 
 
-def assembled(
+def corrected_estimate(
     params: np.ndarray,
     jacobian: np.ndarray,
-    tuning: Tuning,
-    gold: Side,
-    everyone: Side,
-    blind: np.ndarray,
-    phantom: np.ndarray | None,
+    theta: Influence,
+    beta: Influence,
+    fit: Linearization,
+    design: Design,
+    covariance: Covariance,
 ) -> Estimate:
-    matrix, streamed = tuning.matrix, everyone.streamed_changes
-    cov = tuning.changes.T @ tuning.changes + matrix @ everyone.rest @ matrix.T
-    extra: np.ndarray | float = 0.0
-    if phantom is not None:
+    cov, labeled_cov = design.units.cov(theta), design.units.cov(beta)
+    if covariance.is_jackknife and design.sample.mistakes:
         # Only the variance that the predictions claim to remove is at risk from a mistake.
-        root, _ = inverse_root(gold.cov)
-        extra = phantom * max(1 - np.trace(root.T @ cov @ root) / max(root.shape[1], 1), 0)
-    return Estimate(
-        params,
-        jacobian,
-        cov + extra,
-        blind,
-        tuning.changes,
-        None if streamed is None else lambda block: streamed(block) @ matrix.T,
-        gold.cov,
-        extra,
-        tuning.shrinkage,
-    )
-
-
-def rare_directions(fit: Linearization, gold: Rows) -> tuple[np.ndarray, np.ndarray] | None:
-    """The directions that rest on a few rows and the others, if there are both."""
-    count, width = len(gold), len(fit.params)
-
-    def of_block(block: Rows) -> Sums:
-        design, curvature = times(block.exog, fit.to_design), fit.score(block)[1]
-        mass = block.masses if curvature is None else block.weighted(curvature)
-        is_rare = mass * row_norms(design) > max(RARE_LEVERAGE, 3 * width / count) + 1e-9
-        return (design[is_rare].T * mass[is_rare] @ design[is_rare],)
-
-    (held,) = sum_blocks(gold, of_block)
-    if np.trace(held) <= 0.75:
-        return None
-    shares, directions = np.linalg.eigh(held)
-    rare, common = directions[:, shares > 0.75], directions[:, shares <= 0.75]
-    return (rare, common) if rare.size and common.size else None
+        root, _ = inverse_root(labeled_cov)
+        gain = max(1 - np.trace(root.T @ cov @ root) / max(root.shape[1], 1), 0)
+        cov = cov + gain * phantom_mistake(fit, design.gold, design.sample)
+    return Estimate(params, jacobian, cov, theta, labeled_cov)
 
 
 def with_rare_floor(
-    estimate: Estimate,
-    directions: tuple[np.ndarray, np.ndarray],
-    matrix: np.ndarray,
-    gold: np.ndarray,
-    difference: np.ndarray,
-    rest: np.ndarray,
+    estimate: Estimate, fits: ThreeFits, gap: Influence, gold: Rows, matrix: np.ndarray
 ) -> Estimate:
     """Lift the variance in the rare directions to what the others' residuals would give there.
 
     A handful of residuals can all be small by luck, as when a rare level's outcomes are all 1.
     """
-    rare, common = directions
+    width = len(matrix)
 
-    def pooled(cov: np.ndarray) -> float:
-        return np.trace(common.T @ cov @ common) / common.shape[1]
+    def rare_rows_hessian(block: Rows) -> Sums:
+        scores = fits.linearization.scores(block)
+        is_rare = scores.leverages() > max(RARE_LEVERAGE, 3 * width / len(gold)) + 1e-9
+        return ((roots := scores.roots()[is_rare].reshape(-1, width)).T @ roots,)
 
-    typical = pooled(gold.T @ gold) * np.eye(len(matrix))
-    typical += pooled(gold.T @ difference) * (matrix + matrix.T)
-    typical += pooled(difference.T @ difference + rest) * matrix @ matrix.T
+    (hessian,) = sum_blocks(gold, rare_rows_hessian)
+    if np.trace(hessian) <= RARE_SHARE:
+        return estimate
+    shares, directions = np.linalg.eigh(hessian)
+    rare, common = directions[:, shares > RARE_SHARE], directions[:, shares <= RARE_SHARE]
+    if not rare.size or not common.size:
+        return estimate
+    untested = span(gap.undetermined, gap.unidentified)
+    tested = common - untested @ (untested.T @ common)
+    a, d = fits.beta.changes @ common, gap.changes @ tested
+    spread = np.vdot(d, d) + np.trace(tested.T @ gap.unlabeled_meat @ tested)
+    typical = np.vdot(a, a) * np.eye(width) + np.vdot(a, d) * (matrix + matrix.T)
+    typical = (typical + spread * matrix @ matrix.T) / common.shape[1]
     lacking = rare @ psd_root(rare.T @ (typical - estimate.cov) @ rare)
-    lift = lacking @ lacking.T
-    return replace(estimate, cov=estimate.cov + lift, phantom=estimate.phantom + lift)
+    return replace(estimate, cov=estimate.cov + lacking @ lacking.T)
 
 
-def phantom_mistake(
-    fit: Linearization, step: np.ndarray, gold: Rows, sample: Sample
-) -> np.ndarray | None:
+def phantom_mistake(fit: Any, gold: Rows, sample: Sample) -> np.ndarray:
     """The expected outer product of the score's change if one labeled row were mispredicted.
 
     An accurate classifier may make no mistake on the labeled rows, though it makes some elsewhere.
     """
-    if not sample.mistakes:
-        return None
-    fit = replace(fit, params=fit.params + fit.basis @ step)
-    actual = fit.score(gold)[0]
-
-    def outer_product(mistake: Mistake) -> np.ndarray:
+    actual, total = fit.scores(gold), 0
+    for mistake in sample.mistakes:
         # Added as differences, since ``gold`` may have been demeaned.
-        exog = (
-            gold.exog if mistake.exog is None else gold.exog + (mistake.exog[:] - sample.gold.exog)
-        )
+        exog = gold.exog + (0 if mistake.exog is None else mistake.exog[:] - sample.gold.exog)
         other = replace(gold, endog=gold.endog + (mistake.endog - sample.gold.endog), exog=exog)
-        change = (exog @ fit.to_design) * gold.weighted(fit.score(other)[0] - actual)[:, None]
-        change = np.nan_to_num(change, posinf=0, neginf=0)
-        return mistake.share * change.T @ change / len(gold)
-
-    return np.sum([outer_product(mistake) for mistake in sample.mistakes], axis=0)
+        change = np.nan_to_num(fit.scores(other).less(actual), posinf=0, neginf=0)
+        total = total + mistake.share * change.T @ change / len(gold)
+    return total  # type: ignore[return-value]

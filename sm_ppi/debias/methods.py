@@ -1,177 +1,139 @@
 """The estimators: ``theta = beta + M (gamma_all - gamma_labeled)``, and the two baselines."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from sm_ppi.debias.estimate import (
-    Estimate,
-    assembled,
-    phantom_mistake,
-    rare_directions,
-    with_rare_floor,
-)
-from sm_ppi.debias.influence import Side, fit_side, normal_equations
-from sm_ppi.debias.tuning import Tuning, fixed, tune
-from sm_ppi.equations.base import LeastSquares, Linearization
-from sm_ppi.numerics.linalg import inverse_root, row_norms, span, times
+from sm_ppi.debias.covariance import Covariance
+from sm_ppi.debias.estimate import Estimate, corrected_estimate, with_rare_floor
+from sm_ppi.debias.fits import ThreeFits, gold_fit, three_fits
+from sm_ppi.debias.influence import influence_of
+from sm_ppi.debias.rectified import rectified
+from sm_ppi.debias.tuning import debias, fixed, tuned
+from sm_ppi.equations.base import Equation
+from sm_ppi.numerics.linalg import most_moved
+from sm_ppi.numerics.linearization import Linearization
 from sm_ppi.numerics.rows import Rows, Source, both
-from sm_ppi.sampling.design import Parts
-from sm_ppi.sampling.sample import Sample
-
-# From here up, the unlabeled rows' changes are taken at gamma_labeled, which saves a pass and
-# moves the covariance by about (coefficients / unlabeled rows).
-ONE_PASS_ROWS = 200_000
+from sm_ppi.sampling.design import Design
+from sm_ppi.sampling.units import Influence
 
 
-def gold_fit(equation: LeastSquares, parts: Parts) -> Linearization:
-    """The fit to the gold values, in a basis where its Hessian is the identity."""
-    fit = equation.solve(parts.gold, parts.gold, parts.about, "labeled")
-    if type(equation) is LeastSquares:  # its basis is orthonormal already
-        return fit
-    return fit.rotated(inverse_root(normal_equations(parts.gold, fit)[0])[0])
+class Method:
+    uses_gold = uses_predictions = True
+
+    @property
+    def corrects(self) -> bool:
+        return self.uses_gold and self.uses_predictions
+
+    def estimate(self, equation: Equation, design: Design, covariance: Covariance) -> Estimate:
+        raise NotImplementedError
 
 
-def labeled_only(equation: LeastSquares, parts: Parts, cov_type: str) -> Estimate:
-    fit = gold_fit(equation, parts)
-    estimate = _alone(equation, fit, parts, parts.gold, None, cov_type)
-    return replace(estimate, labeled_cov=estimate.cov)
+class LabeledOnly(Method):
+    uses_predictions = False
+
+    def estimate(self, equation: Equation, design: Design, covariance: Covariance) -> Estimate:
+        fit = gold_fit(equation, design)
+        estimate = _single_fit(equation, fit, design, design.gold, None, covariance)
+        return replace(estimate, labeled_cov=estimate.cov)
 
 
-def naive(equation: LeastSquares, parts: Parts, cov_type: str) -> Estimate:
-    held, unlabeled = parts.reference, parts.unlabeled
-    fit = equation.solve(both(held, unlabeled), parts.gold, parts.about, "predicted")
-    return _alone(equation, fit, parts, held, unlabeled, cov_type)
+class Naive(Method):
+    uses_gold = False
 
-
-def _alone(
-    equation: LeastSquares,
-    fit: Linearization,
-    parts: Parts,
-    held: Rows | None,
-    streamed: Source | None,
-    cov_type: str,
-) -> Estimate:
-    side = fit_side(fit, held, streamed, n_groups=parts.n_groups, jackknife=cov_type != "HC0")
-    _require_determined(side, fit, parts)
-    source = both(held, streamed)
-    params, jacobian = equation.conclude(fit, source, side.step, None)
-    cov, blind = side.cov, side.blind
-    if cov_type == "nonrobust":
-        dispersion = equation.dispersion(replace(fit, params=params), source)
-        cov, blind = np.linalg.inv(normal_equations(source, fit)[0]) * dispersion, blind[:, :0]
-    return Estimate(
-        params,
-        jacobian,
-        cov,
-        blind,
-        side.changes,
-        side.streamed_changes,
-        n_clusters=side.n_clusters,
-    )
+    def estimate(self, equation: Equation, design: Design, covariance: Covariance) -> Estimate:
+        _require_unlabeled_rows(design, "naive")
+        labeled, unlabeled = design.reference, design.unlabeled
+        fit = equation.solve(both(labeled, unlabeled), design.gold, design.about, "predicted")
+        return _single_fit(equation, fit, design, labeled, unlabeled, covariance)
 
 
 @dataclass(frozen=True)
-class Fits:
-    """The gold fit, and the two predicted ones as their difference."""
-
-    fit: Linearization
-    gold: Side
-    gap: np.ndarray  # gamma_all - gamma_labeled
-    difference: Side  # its changes
-    is_exact: bool  # whether the labeled predictions leave only rounding error as residuals
-    every_products: np.ndarray  # of gamma_all's changes with its own, beta's and gamma_labeled's
-
-
-def three_fits(equation: LeastSquares, parts: Parts, is_tuned: bool, jackknife: bool) -> Fits:
-    fit = gold_fit(equation, parts)
-    linearize = equation.predicted_side(fit, parts.gold, parts.proxy, parts.everyone, parts.about)
-    held = parts.held if is_tuned else parts.reference
-    on_labeled, on_all = linearize(parts.proxy), linearize(both(held, parts.unlabeled))
-    options: dict[str, Any] = {"n_groups": parts.n_groups, "jackknife": jackknife}
-    gold = fit_side(fit, parts.gold, None, **options)
-    labeled = fit_side(on_labeled, parts.proxy, None, **options)
-    is_large = is_tuned and parts.about.n_unlabeled >= ONE_PASS_ROWS and not parts.n_groups
-    near = labeled.step * (on_all is on_labeled) if is_large else None
-    everyone = fit_side(on_all, held, parts.unlabeled, exact=not is_tuned, near=near, **options)
-    gap = everyone.step - labeled.step
-    if on_all is not on_labeled:
-        gap = gap + np.linalg.solve(fit.basis, on_all.params - on_labeled.params)
-    products = np.empty(0)
-    if is_tuned:
-        every = everyone.changes.T
-        products = np.array([everyone.cov, every @ gold.changes, every @ labeled.changes])
-    else:
-        _require_determined(labeled, on_labeled, parts)
-        _require_determined(everyone, on_all, parts)
-    squares = parts.proxy.masses @ on_labeled.score(parts.proxy)[0] ** 2
-    is_exact = bool(row_norms(labeled.changes).sum() <= 1e-25 * squares)
-    difference = replace(
-        everyone,
-        changes=np.subtract(everyone.changes, labeled.changes, out=labeled.changes),
-        blind=np.hstack([labeled.undetermined, labeled.blind, everyone.blind]),
-    )
-    return Fits(fit, gold, gap, difference, is_exact, products)
-
-
-def at_fixed_weight(
-    equation: LeastSquares, parts: Parts, sample: Sample, lam: float, cov_type: str
-) -> Estimate:
+class FixedWeight(Method):
     """The paper's estimator, with ``M = lam I``."""
-    fits = three_fits(equation, parts, is_tuned=False, jackknife=cov_type != "HC0")
-    tuning = fixed(lam * np.eye(len(fits.gap)), fits.gold.changes, fits.difference.changes)
-    blind = np.hstack([fits.gold.blind, fits.difference.blind]) if lam else fits.gold.blind
-    return _corrected(equation, parts, sample, fits, tuning, blind, cov_type)
+
+    lam: float
+
+    def estimate(self, equation: Equation, design: Design, covariance: Covariance) -> Estimate:
+        _require_unlabeled_rows(design, "ppi")
+        if equation.rectifies_score:
+            return rectified(equation, design, self.lam, covariance)
+        fits = three_fits(equation, design, is_tuned=False, jackknife=covariance.is_jackknife)
+        _require_determined(fits.gap, fits.linearization, design)
+        rule = fixed(self.lam * np.eye(len(fits.gap.step)))
+        theta, _ = debias(fits.beta, [fits.gap], design.units, rule)
+        if self.lam:
+            lone = np.hstack([fits.beta.unidentified, fits.gap.unidentified])
+            theta = replace(theta, unidentified=lone)
+        return _concluded(equation, design, fits, theta, covariance)
 
 
-def tuned(equation: LeastSquares, parts: Parts, sample: Sample, cov_type: str) -> Estimate:
-    fits = three_fits(equation, parts, is_tuned=True, jackknife=True)
-    gold, difference, rest = fits.gold.changes, fits.difference.changes, fits.difference.rest
-    # The correction says nothing in a direction that the labeled predictions do not test.
-    untested = span(fits.difference.blind)
-    is_constant = not (np.ptp(sample.proxy.endog) or sample.about.column_is_predicted.any())
-    usable = np.eye(len(rest)) - untested @ untested.T
-    usable *= not (is_constant or fits.is_exact)
-    if untested.size or not usable.any():
-        difference, rest = times(difference, usable), usable @ rest @ usable
-    tuning = tune(gold, difference, rest, parts.n_units)
-    matrix = tuning.matrix @ usable
-    if cov_type == "HC0":
-        fits = three_fits(equation, parts, is_tuned=True, jackknife=False)
-        plain = fixed(matrix, fits.gold.changes, fits.difference.changes)
-        tuning = replace(tuning, changes=plain.changes)
-    tuning = replace(tuning, matrix=matrix)
-    estimate = _corrected(equation, parts, sample, fits, tuning, fits.gold.blind, cov_type)
-    if cov_type == "HC3" and matrix.any() and (split := rare_directions(fits.fit, parts.gold)):
-        estimate = with_rare_floor(estimate, split, matrix, gold, difference, rest)
-    # With g and l the gammas' changes: the squares of (a - M l) + M g, less those of a - M l.
-    own, with_gold, with_labeled = fits.every_products
-    cross = matrix @ (with_gold - with_labeled @ matrix.T)
-    return replace(estimate, floor=matrix @ own @ matrix.T + cross + cross.T)
+class Tuned(Method):
+    def estimate(self, equation: Equation, design: Design, covariance: Covariance) -> Estimate:
+        fits, units = three_fits(equation, design, is_tuned=True, jackknife=True), design.units
+        gap = fits.gap
+        if fits.is_exact or design.has_constant_predictions:
+            gap = replace(gap, undetermined=np.eye(len(gap.step)))
+        theta, tuning = debias(fits.beta, [gap], units, tuned)
+        if not covariance.is_jackknife:
+            fits = three_fits(equation, design, is_tuned=True, jackknife=False)
+            theta, _ = debias(fits.beta, [fits.gap], units, fixed(tuning.matrix))
+        estimate = _concluded(equation, design, fits, theta, covariance)
+        if covariance.is_jackknife and not units.n_clusters and tuning.matrix.any():
+            estimate = with_rare_floor(estimate, fits, gap, design.gold, tuning.matrix)
+        from_all_rows = _cov_from_all_rows(fits, tuning.matrix)
+        return replace(estimate, shrinkage=tuning.shrinkage, all_rows_cov=from_all_rows)
 
 
-def _corrected(
-    equation: LeastSquares,
-    parts: Parts,
-    sample: Sample,
-    fits: Fits,
-    tuning: Tuning,
-    blind: np.ndarray,
-    cov_type: str,
+def _cov_from_all_rows(fits: ThreeFits, matrix: np.ndarray) -> np.ndarray:
+    """The squares of theta's changes, less what they would be if gamma_all had none."""
+    every, meat = fits.gamma_all.changes.T, fits.gamma_all.unlabeled_meat
+    cross = matrix @ (every @ fits.beta.changes + every @ fits.gap.changes @ matrix.T)
+    return matrix @ (meat - every @ every.T) @ matrix.T + cross + cross.T
+
+
+def _single_fit(
+    equation: Equation,
+    fit: Linearization,
+    design: Design,
+    labeled: Rows | None,
+    unlabeled: Source | None,
+    covariance: Covariance,
 ) -> Estimate:
-    fit, gold = fits.fit, fits.gold
-    params, jacobian = equation.conclude(fit, parts.gold, gold.step, tuning.matrix @ fits.gap)
-    phantom = None if cov_type == "HC0" else phantom_mistake(fit, gold.step, parts.gold, sample)
-    return assembled(params, jacobian, tuning, gold, fits.difference, blind, phantom)
+    own = influence_of(fit, labeled, unlabeled, design.units, jackknife=covariance.is_jackknife)
+    _require_determined(own, fit, design)
+    source = both(labeled, unlabeled)
+    params, jacobian = equation.conclude(fit, source, own.step, None)
+    if not covariance.is_model_based:
+        return Estimate(params, jacobian, design.units.cov(own), own)
+    cov = np.linalg.inv(fit.normal_equations(source)[0]) * equation.dispersion(params, source)
+    return Estimate(params, jacobian, cov, replace(own, unidentified=own.unidentified[:, :0]))
 
 
-def _require_determined(side: Side, fit: Linearization, parts: Parts) -> None:
-    if side.undetermined.size:
-        sizes = np.abs(fit.basis @ side.undetermined[:, 0])
-        column = parts.about.columns[np.argmax(sizes / np.linalg.norm(fit.basis, axis=1))]
+def _concluded(
+    equation: Equation, design: Design, fits: ThreeFits, theta: Influence, covariance: Covariance
+) -> Estimate:
+    fit, beta = fits.linearization, fits.beta
+    params, jacobian = equation.conclude(fit, design.gold, beta.step, theta.step)
+    at_beta = replace(fit, params=fit.params + fit.basis @ beta.step)
+    return corrected_estimate(params, jacobian, theta, beta, at_beta, design, covariance)
+
+
+def _require_unlabeled_rows(design: Design, method: str) -> None:
+    about = design.about
+    if about.n_unlabeled + design.is_selected * about.n_labeled < about.n_regressors + 2:
+        raise ValueError(
+            f"method={method!r} fits the unlabeled rows, and there are only "
+            f"{about.n_unlabeled}. Use method='tuned'."
+        )
+
+
+def _require_determined(influence: Influence, fit: Linearization, design: Design) -> None:
+    if influence.undetermined.size:
+        columns = design.about.columns
+        at = most_moved(influence.undetermined[:, 0], fit.basis)
         raise ValueError(
             f"this method fits the predicted values of the labeled and of the unlabeled rows "
-            f"separately, and on one of them {column!r} is constant or collinear with other "
-            "terms. Use method='tuned', which does not need that."
+            f"separately, and on one of them {columns[at % len(columns)]!r} is constant or "
+            "collinear with other terms. Use method='tuned', which does not need that."
         )

@@ -1,62 +1,52 @@
-"""The paper's estimator for a GLM: the root of the rectified score."""
+"""The paper's estimator for a likelihood: the root of the rectified score."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from sm_ppi.debias.estimate import Estimate, assembled, phantom_mistake
-from sm_ppi.debias.influence import fit_side, mean_side
-from sm_ppi.debias.methods import gold_fit
-from sm_ppi.debias.tuning import fixed
-from sm_ppi.equations.glm import GeneralizedLinear
+from sm_ppi.debias.covariance import Covariance
+from sm_ppi.debias.estimate import Estimate, corrected_estimate
+from sm_ppi.debias.fits import gold_fit
+from sm_ppi.debias.influence import influence_of
+from sm_ppi.debias.tuning import debias, fixed
+from sm_ppi.equations.base import Equation
 from sm_ppi.numerics.newton import Diverged, newton
-from sm_ppi.numerics.rows import Rows, Source, Sums, both
-from sm_ppi.sampling.design import Parts
-from sm_ppi.sampling.sample import Sample
+from sm_ppi.numerics.rows import Rows, Source, Sums, both, merge, sum_blocks
+from sm_ppi.sampling.design import Design
+from sm_ppi.sampling.units import Influence
 
 
-def rectified(
-    equation: GeneralizedLinear, parts: Parts, sample: Sample, lam: float, cov_type: str
-) -> Estimate:
+def rectified(equation: Equation, design: Design, lam: float, covariance: Covariance) -> Estimate:
     """Solve ``gold score + lam * (unlabeled - labeled score of the predictions) = 0``, as means."""
-    start = gold_fit(equation, parts)
-    mass, basis = parts.gold.masses.sum(), start.basis
-    terms: list[tuple[float, Source]] = [
-        (1.0, parts.gold),
-        (lam, both(parts.reference, parts.unlabeled)),
-        (-lam, parts.proxy),
-    ]
+    start, units, jackknife = gold_fit(equation, design), design.units, covariance.is_jackknife
+    mass, basis = design.gold.masses.sum(), start.basis
+    reference = both(design.reference, design.unlabeled)
+    (reference_mass,) = sum_blocks(reference, lambda block: (block.masses.sum(),))
+    terms = [(1.0, design.gold), (lam * mass / reference_mass, reference), (-lam, design.proxy)]
 
     def derivatives(position: np.ndarray) -> Sums:
-        hessian, score = 0, 0
-        for sign, source in terms:
-            own_hessian, own_score, own_mass = equation.derivatives(source, basis, position)
-            hessian = hessian + sign * mass / own_mass * own_hessian
-            score = score + sign * mass / own_mass * own_score
-        return hessian, score
+        fit = replace(start, params=basis @ position)
+        return merge(*([by * part for part in fit.normal_equations(rows)] for by, rows in terms))  # type: ignore[arg-type]
 
     try:
-        scale = np.sum(parts.gold.masses @ (parts.gold.exog @ basis) ** 2) / len(basis)
-        position = newton(derivatives, np.linalg.solve(basis, start.params), mass / scale)
+        position = newton(derivatives, np.linalg.solve(basis, start.params), mass / 4)
     except Diverged:
         raise ValueError(
             f"method='ppi' did not converge: at lam={lam:g} the rectified score of "
-            f"{parts.about.outcome!r} has no root. Use method='tuned', or a smaller lam."
+            f"{design.about.outcome!r} has no root. Use method='tuned', or a smaller lam."
         ) from None
     fit = replace(start, params=basis @ position)
-    options: dict[str, Any] = {"n_groups": parts.n_groups, "jackknife": cov_type != "HC0"}
 
-    def scores(rows: Rows) -> np.ndarray:
-        return mass * fit.row_scores(rows)
+    def mean_score(labeled: Rows | None, unlabeled: Source | None = None) -> Influence:
+        return units.mean_changes(
+            lambda rows: mass * fit.scores(rows).vectors(), labeled, unlabeled, jackknife
+        )
 
-    gold, labeled = (mean_side(scores, rows, None, **options) for rows in (parts.gold, parts.proxy))
-    everyone = mean_side(scores, parts.reference, parts.unlabeled, **options)
-    tuning = fixed(lam * np.eye(len(basis)), gold.changes, everyone.changes - labeled.changes)
-    phantom = None
-    if cov_type != "HC0":
-        phantom = phantom_mistake(fit, np.zeros(len(basis)), parts.gold, sample)
+    gold, everyone = mean_score(design.gold), mean_score(design.reference, design.unlabeled)
+    gap = replace(everyone, changes=everyone.changes - mean_score(design.proxy).changes)
+    theta, _ = debias(gold, [gap], units, fixed(lam * np.eye(len(basis))))
     hessian = derivatives(position)[0]
-    blind = hessian @ fit_side(start, parts.gold, None, **options).blind
+    lone = influence_of(start, design.gold, None, units, jackknife=jackknife).unidentified
+    theta = replace(theta, unidentified=hessian @ lone)
     jacobian = basis @ np.linalg.inv(hessian)
-    return assembled(fit.params, jacobian, tuning, gold, everyone, blind, phantom)
+    return corrected_estimate(fit.params, jacobian, theta, gold, fit, design, covariance)

@@ -1,16 +1,17 @@
 """The arguments of ``fit``, checked."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from sm_ppi.debias.covariance import COVARIANCES, Covariance
+from sm_ppi.debias.methods import FixedWeight, LabeledOnly, Method, Naive, Tuned
 from sm_ppi.sampling.sample import Description
 
-METHODS = ("tuned", "ppi", "labeled", "naive")
-COV_TYPES = ("HC3", "HC0", "cluster", "nonrobust")
+METHODS = {"tuned": Tuned, "ppi": FixedWeight, "labeled": LabeledOnly, "naive": Naive}
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,21 @@ class Settings:
     cov_type: str
     use_t: bool
     clusters: str | None  # their name
+
+    @property
+    def estimator(self) -> Method:
+        return METHODS[self.method](*[] if self.lam is None else [self.lam])
+
+    @property
+    def covariance(self) -> Covariance:
+        return COVARIANCES[self.cov_type]
+
+    def for_method(self, method: str) -> "Settings":
+        """These settings, carried over to another method."""
+        lam = (1.0 if self.lam is None else self.lam) if method == "ppi" else None
+        other = replace(self, method=method, lam=lam)
+        is_invalid = self.covariance.is_model_based and other.estimator.corrects
+        return replace(other, cov_type="HC3") if is_invalid else other
 
 
 def checked_settings(
@@ -32,7 +48,7 @@ def checked_settings(
 ) -> tuple[Settings, Any]:
     """The settings, and the cluster IDs or their column's name if any were given."""
     if not isinstance(method, str) or method not in METHODS:
-        raise ValueError(f"method must be one of {METHODS}; got {method!r}.")
+        raise ValueError(f"method must be one of {tuple(METHODS)}; got {method!r}.")
     if lam is not None and method != "ppi":
         raise ValueError(f"lam applies only to method='ppi', not to {method!r}. Leave it out.")
     if lam is not None and not (isinstance(lam, Real) and np.isfinite(float(lam))):
@@ -42,8 +58,8 @@ def checked_settings(
         raise ValueError(f"cov_kwds takes only 'groups'; got {unknown[0]!r}.")
     if cov_type is None:
         cov_type = "cluster" if about.absorb or groups is not None else "HC3"
-    if cov_type not in COV_TYPES:
-        raise ValueError(f"cov_type must be one of {COV_TYPES}; got {cov_type!r}.")
+    if cov_type not in tuple(COVARIANCES):
+        raise ValueError(f"cov_type must be one of {tuple(COVARIANCES)}; got {cov_type!r}.")
     if cov_type != "cluster" and groups is not None:
         raise ValueError(f"cov_type={cov_type!r} would ignore the groups. Use cov_type='cluster'.")
     if cov_type == "cluster" and groups is None and not about.absorb:
@@ -60,5 +76,5 @@ def checked_settings(
         named = groups if isinstance(groups, str) else getattr(groups, "name", None) or "groups"
         clusters = about.absorb[0] if groups is None else str(named)
     lam = (1.0 if lam is None else float(lam)) if method == "ppi" else None
-    use_t = cov_type != "HC0" if use_t is None else bool(use_t)
+    use_t = COVARIANCES[cov_type].is_jackknife if use_t is None else bool(use_t)
     return Settings(method, lam, cov_type, use_t, clusters), groups

@@ -1,12 +1,15 @@
-"""Choosing ``M`` in ``theta = beta + M (gamma_all - gamma_labeled)``, and paying for the choice."""
+"""The debiasing step ``theta = beta + M gaps``: choosing ``M``, and paying for the choice."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
+from scipy.linalg import block_diag
 
-from sm_ppi.numerics.linalg import FULL_LEVERAGE, inverse_root, row_norms, times
-from sm_ppi.numerics.rows import block_slices
+from sm_ppi.numerics.linalg import FULL_LEVERAGE, inverse_root, row_norms, span, times
+from sm_ppi.numerics.rows import Rows, Source, Sums, block_slices, sum_blocks
+from sm_ppi.sampling.units import Influence, Units
 
 SHRINKAGES = np.linspace(0, 1, 5)
 
@@ -14,50 +17,117 @@ SHRINKAGES = np.linspace(0, 1, 5)
 @dataclass(frozen=True)
 class Tuning:
     matrix: np.ndarray
-    changes: np.ndarray  # of theta, per held unit
-    shrinkage: float = np.nan  # 0: one number for all coefficients; 1: the best matrix
+    changes: np.ndarray  # of theta, per labeled row or cluster
+    shrinkage: float = np.nan  # 0: one number for each gap; 1: the best matrix
 
 
-def fixed(matrix: np.ndarray, gold: np.ndarray, difference: np.ndarray) -> Tuning:
-    return Tuning(matrix, gold + difference @ matrix.T)
+Rule = Callable[[Influence, Influence, Units], Tuning]
 
 
-def tune(gold: np.ndarray, difference: np.ndarray, rest: np.ndarray, n_units: int) -> Tuning:
-    """Blend the best matrix and the best single number, by the jackknife covariance.
+def debias(
+    gold: Influence,
+    gaps: Sequence[Influence],
+    units: Units,
+    rule: Rule,
+    unlabeled: Source | None = None,
+) -> tuple[Influence, Tuning]:
+    """The correction to beta as a ``step``, with theta's changes.
 
-    ``gold`` and ``difference`` are the changes of beta and of the gammas' difference, in a basis
-    where the Hessian is the identity. ``rest`` sums the streamed rows' outer products.
+    Each gap is a fit to the predictions of all rows less that of the labeled rows, in the basis
+    where beta's Hessian is the identity. Several gaps need the ``unlabeled`` rows once more.
     """
-    width = gold.shape[1]
-    spread = difference.T @ difference + rest
-    if not (total := np.trace(spread)):
-        return Tuning(np.zeros((width, width)), gold)
+    gap = gaps[0] if len(gaps) == 1 else _side_by_side(gaps, unlabeled)
+    tuning = rule(gold, gap, units)
+    matrix, of_unlabeled = tuning.matrix, gap.unlabeled_changes
+    theta = replace(
+        gold,
+        step=matrix @ gap.step,
+        changes=tuning.changes,
+        unlabeled_meat=matrix @ gap.unlabeled_meat @ matrix.T,
+        unlabeled_changes=of_unlabeled and (lambda block: of_unlabeled(block) @ matrix.T),
+    )
+    return theta, tuning
+
+
+def _side_by_side(gaps: Sequence[Influence], unlabeled: Source | None) -> Influence:
+    def of_unlabeled(block: Rows) -> np.ndarray:
+        return np.hstack([gap.unlabeled_changes(block) for gap in gaps])  # type: ignore[misc]
+
+    def outer_products(block: Rows) -> Sums:
+        return ((changes := of_unlabeled(block)).T @ changes,)
+
+    joint = Influence(
+        np.concatenate([gap.step for gap in gaps]),
+        np.hstack([gap.changes for gap in gaps]),
+        block_diag(*(gap.unlabeled_meat for gap in gaps)),
+        block_diag(*(gap.unidentified for gap in gaps)),
+        block_diag(*(gap.undetermined for gap in gaps)),
+    )
+    if gaps[0].unlabeled_changes is None:
+        return joint
+    assert unlabeled is not None
+    (meat,) = sum_blocks(unlabeled, outer_products)
+    return replace(joint, unlabeled_meat=meat, unlabeled_changes=of_unlabeled)
+
+
+def fixed(matrix: np.ndarray) -> Rule:
+    return lambda gold, gap, units: Tuning(matrix, gold.changes + gap.changes @ matrix.T)
+
+
+def tuned(gold: Influence, gap: Influence, units: Units) -> Tuning:
+    """The best blend, in the directions that the labeled predictions test."""
+    untested = span(gap.undetermined, gap.unidentified)
+    if not untested.size:
+        return _best_blend(gold.changes, gap.changes, gap.unlabeled_meat, units.n_labeled)
+    tested = np.eye(len(untested)) - untested @ untested.T
+    changes, meat = times(gap.changes, tested), tested @ gap.unlabeled_meat @ tested
+    tuning = _best_blend(gold.changes, changes, meat, units.n_labeled)
+    return replace(tuning, matrix=tuning.matrix @ tested)
+
+
+def _best_blend(gold: np.ndarray, gaps: np.ndarray, meat: np.ndarray, n_units: int) -> Tuning:
+    """Blend the best matrix and the best number for each gap, by the jackknife covariance."""
+    width, identity = gold.shape[1], np.eye(gold.shape[1])
+    spread, products = gaps.T @ gaps + meat, gaps.T @ gold
+    if not np.trace(spread):
+        return Tuning(np.zeros_like(products.T), gold)
     root, _ = inverse_root(spread)
-    products = difference.T @ gold
-    best_matrix, best_number = -(root @ (root.T @ products)).T, -np.trace(products) / total
+    best_matrix = -(root @ (root.T @ products)).T
+    n_gaps = len(spread) // width
+    total = np.einsum("ikjk->ij", spread.reshape(n_gaps, width, n_gaps, width))
+    cross = np.einsum("ikk->i", products.reshape(n_gaps, width, width))
+    best_numbers = -_solve_each(total[None], cross[None], scale := total.trace())[0]
 
     @lru_cache(maxsize=1)
     def refitted(start: int, stop: int) -> np.ndarray:
-        """Each unit's change with the matrix, then with the number, tuned without it."""
-        a, d = gold[start:stop], difference[start:stop]
+        """Each unit's change with the matrix, then with the numbers, tuned without it."""
+        a, d = gold[start:stop], gaps[start:stop]
         spare = np.maximum(1 - row_norms(times(d, root)), FULL_LEVERAGE)
-        others = np.maximum(total - row_norms(d), FULL_LEVERAGE * total)
-        number = (best_number * total + np.einsum("ij,ij->i", a, d)) / others
-        return np.vstack([(a.T + best_matrix @ d.T) / spare, a.T + number * d.T])
+        by_gap = d.T.reshape(n_gaps, width, -1)
+        others = total - np.einsum("ikn,jkn->nij", by_gap, by_gap)
+        numbers = _solve_each(others, np.einsum("ikn,nk->ni", by_gap, a) - cross, scale)
+        by_numbers = a.T + np.einsum("ni,ikn->kn", numbers, by_gap)
+        return np.vstack([(a.T + best_matrix @ d.T) / spare, by_numbers])
 
     blocks = block_slices(gold.shape)
     moments = sum((both := refitted(at.start, at.stop)) @ both.T for at in blocks)
 
     # With about as many units as coefficients, every covariance is singular or nearly so.
-    shares = SHRINKAGES[: None if n_units > width + 1 else 1, None, None]
-    identity = np.eye(width)
-    matrices = shares * best_matrix + (1 - shares) * best_number * identity
+    shares = SHRINKAGES[: None if n_units > len(spread) + 1 else 1, None, None]
+    by_numbers = (identity[:, None] * best_numbers[:, None]).reshape(width, -1)
+    matrices = shares * best_matrix + (1 - shares) * by_numbers
     blends = np.concatenate([shares * identity, (1 - shares) * identity], axis=2)
-    covs = blends @ moments @ blends.mT + matrices @ rest @ matrices.mT
-    floor = 1e-10 * row_norms(gold).sum() * identity
-    sizes = np.linalg.slogdet(covs + floor).logabsdet
+    covs = blends @ moments @ blends.mT + matrices @ meat @ matrices.mT
+    sizes = np.linalg.slogdet(covs + 1e-10 * row_norms(gold).sum() * identity).logabsdet
     best = int(np.argmax(sizes <= sizes.min() + 1e-7))  # a tie goes to the simpler blend
     changes = np.empty_like(gold)
     for at in blocks:
         changes[at] = (blends[best] @ refitted(at.start, at.stop)).T
     return Tuning(matrices[best], changes, float(shares[best, 0, 0]))
+
+
+def _solve_each(matrices: np.ndarray, vectors: np.ndarray, scale: float) -> np.ndarray:
+    if vectors.shape[1] == 1:
+        return vectors / np.maximum(matrices[:, 0], FULL_LEVERAGE * scale)
+    ridge = 1e-12 * scale * np.eye(vectors.shape[1])
+    return np.linalg.solve(matrices + ridge, vectors[..., None])[..., 0]

@@ -6,6 +6,7 @@ import numpy as np
 
 from sm_ppi.dml.sample import Sample
 from sm_ppi.dml.scores import Score
+from sm_ppi.learning.cross_prediction import cross_predict
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,7 @@ class CrossFit:
 
 def cross_fit(sample: Sample, score: Score, n_folds: int, rng: np.random.Generator) -> CrossFit:
     folds = sample.draw_folds(n_folds, rng)
-    predictions = np.empty((len(score.nuisances), len(sample)))
-    for fold in range(n_folds):
-        train, test = (folds != fold).nonzero()[0], (folds == fold).nonzero()[0]
-        predictions[:, test] = score.predict(sample, train, test, rng)
+    predictions = cross_predict(score.targets(sample), sample.controls, folds, rng)
 
     numerator, denominator = score.parts(sample, predictions)
     fold_totals = np.bincount(folds, denominator)

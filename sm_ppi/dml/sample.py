@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sm_ppi.sampling.units import Units
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -33,14 +35,10 @@ class Sample:
 
     def shuffled(self, rng: np.random.Generator) -> np.ndarray:
         """The rows in random order, uncommon ones last: every k-th row is a stratified draw."""
-        rows = rng.permutation(self.order)
-        return rows[np.argsort(self.uncommon[rows], kind="stable")]
+        return np.argsort(Units(len(self)).shuffled(self.order, self.uncommon, rng))
 
     def draw_folds(self, n_folds: int, rng: np.random.Generator) -> np.ndarray:
-        """Each row's fold."""
-        folds = np.empty(len(self), np.min_scalar_type(n_folds))
-        folds[self.shuffled(rng)] = np.arange(len(self)) % n_folds
-        return folds
+        return Units(len(self)).folds(n_folds, self.order, self.uncommon, rng)
 
 
 def _order_by_value(outcome: np.ndarray, treatment: np.ndarray, controls: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sm_ppi.dml.sample import Sample
+from sm_ppi.learning.cross_prediction import Target
 from sm_ppi.learning.learners import Learner
 
 PROPENSITY_MARGIN = 0.01
@@ -19,14 +20,8 @@ class PartiallyLinear:
 
     nuisances = ("treatment", "outcome")
 
-    def predict(
-        self, sample: Sample, train: np.ndarray, test: np.ndarray, rng: np.random.Generator
-    ) -> list[np.ndarray]:
-        x = sample.controls
-        return [
-            self.treatment.predict(x[train], sample.treatment[train], x[test], rng),
-            self.outcome.predict(x[train], sample.outcome[train], x[test], rng),
-        ]
+    def targets(self, sample: Sample) -> list[Target]:
+        return [Target(self.treatment, sample.treatment), Target(self.outcome, sample.outcome)]
 
     def parts(self, sample: Sample, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         treatment_residual = sample.treatment - predictions[0]
@@ -43,15 +38,9 @@ class DoublyRobust:
 
     nuisances = ("treatment", "outcome_untreated", "outcome_treated")
 
-    def predict(
-        self, sample: Sample, train: np.ndarray, test: np.ndarray, rng: np.random.Generator
-    ) -> list[np.ndarray]:
-        x = sample.controls
-        arms = (train[sample.treatment[train] == arm] for arm in (0, 1))
-        return [
-            self.treatment.predict(x[train], sample.treatment[train], x[test], rng),
-            *(self.outcome.predict(x[arm], sample.outcome[arm], x[test], rng) for arm in arms),
-        ]
+    def targets(self, sample: Sample) -> list[Target]:
+        arms = (Target(self.outcome, sample.outcome, sample.treatment == arm) for arm in (0, 1))
+        return [Target(self.treatment, sample.treatment), *arms]
 
     def parts(self, sample: Sample, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         propensity = np.clip(predictions[0], *self.bounds)

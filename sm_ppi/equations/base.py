@@ -1,76 +1,78 @@
-"""What a model supplies to the debiasing step, with least squares as the plain case."""
+"""What a model supplies to the debiasing step."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sm_ppi.numerics.linalg import whitening
-from sm_ppi.numerics.rows import Rows, Source, sum_blocks
+from sm_ppi.numerics.linalg import most_moved, row_norms, whitening
+from sm_ppi.numerics.linearization import Linearization, VectorLinearization
+from sm_ppi.numerics.newton import Diverged, newton
+from sm_ppi.numerics.rows import Rows, Source
+from sm_ppi.sampling.design import Design
 from sm_ppi.sampling.sample import Description
 
-# From some rows and their linear predictor: each row's score and curvature (None for 1).
-Pieces = Callable[[Rows, np.ndarray], tuple[np.ndarray, np.ndarray | None]]
-
-
-def residuals(rows: Rows, linear: np.ndarray) -> tuple[np.ndarray, None]:
-    return rows.endog - linear, None
-
 
 @dataclass(frozen=True)
-class Linearization:
-    """The equation ``sum w z (score - curvature * z'step) = 0``, with ``z = exog @ to_design``.
+class Equation:
+    """The equation ``sum of weight * score = 0``.
 
-    A step moves the coefficients from ``params`` by ``basis @ step``.
+    A model gives ``linearize``, and ``names`` if its parameters are not one for each column. One
+    whose score is a number times the design overrides ``solve`` with a ``ScalarLinearization``.
     """
 
-    params: np.ndarray
-    basis: np.ndarray
-    to_design: np.ndarray
-    pieces: Pieces = residuals
+    rectifies_score = False  # whether method="ppi" solves the paper's rectified score
 
-    def score(self, rows: Rows) -> tuple[np.ndarray, np.ndarray | None]:
-        if self.pieces is residuals and not self.params.any():
-            return rows.endog, None
-        return self.pieces(rows, rows.exog[:, : len(self.params)] @ self.params)
+    def names(self, about: Description) -> list[str]:
+        return about.regressors
 
-    def row_scores(self, rows: Rows) -> np.ndarray:
-        return (rows.exog @ self.to_design) * self.score(rows)[0][:, None]
+    def linearize(self, rows: Rows, params: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's score, and minus its derivative, symmetric and positive semidefinite."""
+        raise NotImplementedError
 
-    def rotated(self, rotation: np.ndarray) -> "Linearization":
-        return replace(self, basis=self.basis @ rotation, to_design=self.to_design @ rotation)
-
-
-@dataclass(frozen=True)
-class LeastSquares:
-    """Least squares. The other equations override what differs."""
+    def first_guess(self, rows: Rows, about: Description) -> np.ndarray:
+        return np.zeros(len(self.names(about)))
 
     def solve(self, source: Source, guide: Rows, about: Description, rows: str) -> Linearization:
         """Fit ``source``, to within one Newton step. ``guide`` has rows on the same scale.
 
         ``rows`` names the source in errors.
         """
-        basis = whitening(guide.exog, guide.weights, about.columns)
-        return Linearization(np.zeros(len(basis)), basis, basis)
+        start, names = self.first_guess(guide, about), self.names(about)
+        fit = VectorLinearization(start, np.eye(len(start)), self.linearize)
+        roots = fit.scores(guide).roots().reshape(-1, len(start))
+        fit = fit.rotated(whitening(roots, None, names))
+
+        def moved(position: np.ndarray) -> Linearization:
+            return replace(fit, params=start + fit.basis @ position)
+
+        size = len(guide) * row_norms(fit.scores(guide).vectors()).sum() / len(start)
+        try:
+            return moved(newton(lambda at: moved(at).normal_equations(source), 0 * start, size))
+        except Diverged as error:
+            flat = error.direction
+            culprit = about.outcome if flat is None else names[most_moved(flat, fit.basis)]
+            raise ValueError(
+                f"the fit to the {rows} rows did not converge for {culprit!r}. Look for "
+                "separation or extreme values, label more rows, or drop the term."
+            ) from None
 
     def predicted_side(
-        self, fit: Linearization, gold: Rows, proxy: Rows, everyone: Source, about: Description
+        self, fit: Linearization, design: Design
     ) -> Callable[[Source], Linearization]:
-        """How to linearize the predicted values of a source, in the basis of the gold ``fit``."""
-        at_zero = replace(fit, params=np.zeros_like(fit.params))
-        return lambda source: at_zero
+        """How to linearize the predicted values of a source, in the basis of the gold ``fit``.
 
-    def dispersion(self, fit: Linearization, source: Source) -> float:
+        One Newton step from the gold fit takes one pass, and is finite even under separation.
+        """
+        return lambda source: fit
+
+    def dispersion(self, params: np.ndarray, source: Source) -> float:
         """What multiplies the inverse Hessian in the model's own, nonrobust covariance."""
-        count, squares = sum_blocks(
-            source, lambda rows: (len(rows), np.sum(fit.score(rows)[0] ** 2))
-        )
-        return squares / (count - len(fit.params))
+        return 1.0
 
     def conclude(
         self, fit: Linearization, gold: Source, step: np.ndarray, correction: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The coefficients after the fit's own step and a correction, and their derivative."""
-        return fit.params + fit.basis @ (
-            step if correction is None else step + correction
-        ), fit.basis
+        total = step if correction is None else step + correction
+        return fit.params + fit.basis @ total, fit.basis

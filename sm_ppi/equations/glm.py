@@ -2,21 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from sm_ppi.equations.base import LeastSquares, Linearization
+from sm_ppi.equations.base import Equation
 from sm_ppi.numerics.likelihood import Likelihood
 from sm_ppi.numerics.linalg import whitening
+from sm_ppi.numerics.linearization import Linearization, ScalarLinearization
 from sm_ppi.numerics.newton import MAX_NEWTON_STEPS, Diverged, newton
 from sm_ppi.numerics.rows import Rows, Source
+from sm_ppi.sampling.design import Design
 from sm_ppi.sampling.sample import Description
 
 
 @dataclass(frozen=True)
-class GeneralizedLinear(Likelihood, LeastSquares):
-    def dispersion(self, fit: Linearization, source: Source) -> float:
-        return 1.0
+class GeneralizedLinear(Likelihood, Equation):
+    rectifies_score = True
 
     def solve(self, source: Source, guide: Rows, about: Description, rows: str) -> Linearization:
         basis = whitening(guide.exog, guide.weights, about.columns)
@@ -28,7 +30,7 @@ class GeneralizedLinear(Likelihood, LeastSquares):
             )
         except Diverged as error:
             raise ValueError(self._why_diverged(error, basis, guide, about, rows)) from None
-        return Linearization(basis @ position, basis, basis, self.pieces)
+        return ScalarLinearization(basis @ position, basis, basis, self.pieces)
 
     @staticmethod
     def _why_diverged(
@@ -54,13 +56,10 @@ class GeneralizedLinear(Likelihood, LeastSquares):
             f"be infinite. {way_out}"
         )
 
-    def predicted_side(
-        self, fit: Linearization, gold: Rows, proxy: Rows, everyone: Source, about: Description
-    ) -> Callable[[Source], Linearization]:
-        """One Newton step from the gold fit, which is finite even under separation."""
-        if about.column_is_predicted.any():
+    def predicted_side(self, fit: Any, design: Design) -> Callable[[Source], Linearization]:
+        if design.about.column_is_predicted.any():
             # A wild predicted regressor must not get an exponential weight.
-            fitted = gold.exog @ fit.params
+            fitted = design.gold.exog @ fit.params
             low, high = fitted.min() - 1, fitted.max() + 1
             fit = replace(fit, pieces=lambda rows, at: self.pieces(rows, np.clip(at, low, high)))
         return lambda source: fit

@@ -2,18 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from sm_ppi.equations.base import LeastSquares, Linearization
+from sm_ppi.equations.linear import LeastSquares
 from sm_ppi.numerics.linalg import inverse_root, whitening
+from sm_ppi.numerics.linearization import Linearization, ScalarLinearization
 from sm_ppi.numerics.rows import Rows, Source, Sums, sum_blocks
+from sm_ppi.sampling.design import Design
 from sm_ppi.sampling.sample import Description
 
 _STRONG = 10  # first-stage F
 
 
-def _project(source: Source, to_instruments: np.ndarray, basis: np.ndarray) -> Linearization:
+def _project(source: Source, to_instruments: np.ndarray, basis: np.ndarray) -> ScalarLinearization:
     """2SLS with the instruments ``exog @ to_instruments``. The design is the fitted regressors."""
 
     def of_block(block: Rows) -> Sums:
@@ -25,7 +28,7 @@ def _project(source: Source, to_instruments: np.ndarray, basis: np.ndarray) -> L
     gram, cross, outcome = sum_blocks(source, of_block)
     root, _ = inverse_root(gram)
     position = np.linalg.lstsq(root.T @ cross, root.T @ outcome)[0]
-    return Linearization(basis @ position, basis, to_instruments @ root @ root.T @ cross)
+    return ScalarLinearization(basis @ position, basis, to_instruments @ root @ root.T @ cross)
 
 
 def instrument_basis(rows: Rows, about: Description) -> np.ndarray:
@@ -50,21 +53,19 @@ class TwoStage(LeastSquares):
             )
         return fit
 
-    def predicted_side(
-        self, fit: Linearization, gold: Rows, proxy: Rows, everyone: Source, about: Description
-    ) -> Callable[[Source], Linearization]:
+    def predicted_side(self, fit: Any, design: Design) -> Callable[[Source], Linearization]:
         """2SLS with the gold fit's fitted regressors as instruments.
 
         That is just identified, so it holds even if the predictions depend on the instruments
         directly. Predicted regressors that these instruments barely move would make it erratic;
         then one step from the gold fit serves.
         """
-        if about.column_is_predicted.any() and not _is_strong(fit, proxy):
+        if design.about.column_is_predicted.any() and not _is_strong(fit, design.proxy):
             return lambda source: fit
         return lambda source: _project(source, fit.to_design, fit.basis)
 
 
-def _is_strong(fit: Linearization, proxy: Rows) -> bool:
+def _is_strong(fit: ScalarLinearization, proxy: Rows) -> bool:
     """Whether the smallest canonical correlation of regressors and instruments is clearly not 0."""
     scale = np.sqrt(proxy.masses)[:, None]
     blocks = proxy.exog[:, : len(fit.basis)] @ fit.basis * scale, proxy.exog @ fit.to_design * scale

@@ -7,15 +7,18 @@ turns its covariance into theirs.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import special
 
-from sm_ppi.equations.base import LeastSquares, Linearization
+from sm_ppi.equations.base import Equation
 from sm_ppi.numerics.interior_point import Infeasible, regression_quantile
 from sm_ppi.numerics.linalg import inverse_root, whitening
+from sm_ppi.numerics.linearization import Linearization, ScalarLinearization
 from sm_ppi.numerics.ranks import weighted_quantile
 from sm_ppi.numerics.rows import Rows, Source, gather
+from sm_ppi.sampling.design import Design
 from sm_ppi.sampling.sample import Description
 
 
@@ -30,7 +33,7 @@ def _spread(errors: np.ndarray) -> float:
 
 
 @dataclass(frozen=True)
-class Quantile(LeastSquares):
+class Quantile(Equation):
     q: float
 
     def _params(self, rows: Rows, basis: np.ndarray, tilt: np.ndarray | None = None) -> np.ndarray:
@@ -69,17 +72,16 @@ class Quantile(LeastSquares):
                 f"{n_on} of the {rows} rows, so it has no density there and no valid SE. For a "
                 "discrete outcome fit y ~ 1 in each group, or use PPIGLM."
             )
-        return Linearization(params, basis, basis, self._signs)
+        return ScalarLinearization(params, basis, basis, self._signs)
 
-    def predicted_side(
-        self, fit: Linearization, gold: Rows, proxy: Rows, everyone: Source, about: Description
-    ) -> Callable[[Source], Linearization]:
+    def predicted_side(self, fit: Any, design: Design) -> Callable[[Source], Linearization]:
         """The score at the predictions' own quantile, smoothed by their error.
 
         The smooth score is closer to the gold score's expectation, and copes with ties.
         """
+        gold, proxy = design.gold, design.proxy
         try:
-            params = self._params(gather(everyone), fit.basis)
+            params = self._params(gather(design.everyone), fit.basis)
         except Infeasible:
             params = fit.params
         own, errors = proxy.endog - proxy.exog @ params, gold.endog - gold.exog @ fit.params

@@ -5,28 +5,38 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from sm_ppi.debias.estimate import Estimate
-from sm_ppi.debias.methods import at_fixed_weight, labeled_only, naive, tuned
+from sm_ppi.debias.methods import LabeledOnly, Method
 from sm_ppi.debias.settings import Settings, checked_settings
-from sm_ppi.equations.base import LeastSquares
+from sm_ppi.equations.base import Equation
+from sm_ppi.formula.names import Labels
 from sm_ppi.numerics.linalg import whitening
 from sm_ppi.results.coefficients import CoefficientWrapper
 from sm_ppi.results.ppi import PPIResults
-from sm_ppi.sampling.absorb import absorbed_parts
-from sm_ppi.sampling.design import Parts, parts_of, require_clusters
+from sm_ppi.sampling.absorb import absorbed_design
+from sm_ppi.sampling.design import Design, design_of, require_clusters
 from sm_ppi.sampling.labeling import estimated_probabilities
 from sm_ppi.sampling.model import SampleModel
 from sm_ppi.sampling.randomness import require_even_missingness, require_random_labels
 from sm_ppi.sampling.sample import Sample
 
-Solved = tuple[PPIResults, Parts, Estimate]
-
 
 class PPIModel(SampleModel):
     _results_class: ClassVar[type[PPIResults]] = PPIResults
-    equation = LeastSquares()
+    _streams = True
+    has_wang_form = False
+    absorbs = False  # demeaning removes fixed effects only from a linear model
+    equation: Equation
 
     def _adopt(self, sample: Sample) -> None:
+        if sample.absorbed and not self.absorbs:
+            raise ValueError(
+                "absorb works only in linear models, since demeaning does not remove fixed "
+                f"effects from {type(self).__name__}. Put the factor in the formula with C(), or "
+                "use PPIOLS."
+            )
         super()._adopt(sample)
+        if (names := self.equation.names(about := sample.about)) != about.regressors:
+            self.data = Labels(about.outcome, names, about.is_pandas)
         if not sample.absorbed:  # refuse collinear terms now rather than when fitting
             whitening(self.exog, sample.gold.weights, sample.about.regressors)
         if sample.about.label_prob == "estimate" and sample.label_prob is None:
@@ -62,7 +72,7 @@ class PPIModel(SampleModel):
 
     def _fit(
         self,
-        equation: LeastSquares,
+        equation: Equation,
         method: str,
         lam: float | None,
         cov_type: str | None,
@@ -75,40 +85,34 @@ class PPIModel(SampleModel):
             sample = sample.origin.clustered(sample, groups)
         elif settings.clusters:
             sample = sample.origin.coded(sample, *sample.absorbed[0], settings.clusters)
-        return CoefficientWrapper(self._solve(equation, sample, settings)[0])
+        return CoefficientWrapper(self.solve(equation, sample, settings)[0])
 
-    def _solve(self, equation: LeastSquares, sample: Sample, settings: Settings) -> Solved:
-        parts = self._parts(sample, settings)
-        estimate = self._estimate(equation, parts, sample, settings)
-        results = self._results_class(self, equation, sample, settings, parts, estimate)
-        return results, parts, estimate
-
-    def _parts(self, sample: Sample, settings: Settings) -> Parts:
-        about = sample.about
-        parts = parts_of(sample, sample.label_prob)
+    def solve(
+        self, equation: Equation, sample: Sample, settings: Settings
+    ) -> tuple[PPIResults, Design, Estimate]:
+        """Fit checked settings. The results keep neither the design nor the units' changes."""
+        method, design = settings.estimator, design_of(sample)
         if sample.absorbed:
-            parts = absorbed_parts(parts, sample, settings.method)
-        require_clusters(parts, settings.clusters or "")
-        if settings.method in ("tuned", "ppi"):
+            design = absorbed_design(design, method.uses_gold, method.uses_predictions)
+        if settings.clusters:
+            require_clusters(design.units, settings.clusters)
+        if method.corrects:
             require_even_missingness(sample, sample.label_prob)
-            if about.label_prob is None:
+            if sample.about.label_prob is None:
                 require_random_labels(sample)
-        n_fitted = about.n_unlabeled + parts.is_selected * about.n_labeled
-        is_short = n_fitted < about.n_regressors + 2
-        if is_short and (settings.method == "naive" or (settings.method == "ppi" and n_fitted)):
-            raise ValueError(
-                f"method={settings.method!r} fits the unlabeled rows, and there are only "
-                f"{about.n_unlabeled}. Use method='tuned'."
-            )
-        return parts
+        if method.corrects and not sample.about.n_unlabeled:
+            method = LabeledOnly()
+        results, estimate = self._results(equation, design, method, settings)
+        return results, design, estimate
 
-    def _estimate(
-        self, equation: LeastSquares, parts: Parts, sample: Sample, settings: Settings
-    ) -> Estimate:
-        if settings.method == "naive":
-            return naive(equation, parts, settings.cov_type)
-        if settings.method == "labeled" or not sample.about.n_unlabeled:
-            return labeled_only(equation, parts, settings.cov_type)
-        if settings.lam is None:
-            return tuned(equation, parts, sample, settings.cov_type)
-        return at_fixed_weight(equation, parts, sample, settings.lam, settings.cov_type)
+    def _results(
+        self, equation: Equation, design: Design, method: Method, settings: Settings
+    ) -> tuple[PPIResults, Estimate]:
+        estimate = method.estimate(equation, design, settings.covariance)
+        return self._results_class(self, equation, settings, design, estimate), estimate
+
+    def compare(self, results: PPIResults, alpha: float) -> Any:
+        """Every method, with the settings of these results."""
+        from sm_ppi.models.compare import Comparison  # it loads WangOLS, which is slow to import
+
+        return Comparison(results, alpha)

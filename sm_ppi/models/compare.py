@@ -6,12 +6,11 @@ import numpy as np
 import pandas as pd
 
 from sm_ppi.debias.estimate import Estimate
-from sm_ppi.equations.base import LeastSquares
 from sm_ppi.numerics.rows import Rows, Sums, sum_blocks
 from sm_ppi.results.coefficients import CoefficientWrapper
 from sm_ppi.results.ppi import PPIResults
 from sm_ppi.results.summaries import Summary, format_cell, with_plain_text
-from sm_ppi.sampling.design import Parts
+from sm_ppi.sampling.design import Design
 from sm_ppi.wang.model import WangOLS
 
 ORDER = ("naive", "labeled", "wang", "ppi", "tuned")
@@ -42,14 +41,12 @@ class Comparison(Summary):
         for method in ORDER:
             try:
                 if method != "wang":
-                    results, *pieces[method] = model._solve(
-                        fitted.equation, sample, fitted._settings_for(method)
+                    results, *pieces[method] = model.solve(
+                        fitted.equation, sample, fitted.settings.for_method(method)
                     )
                     self.results[method] = CoefficientWrapper(results)
                 elif _suits_wang(fitted):
-                    wang = WangOLS._blank()
-                    wang._adopt(sample)
-                    self.results[method] = wang.fit()
+                    self.results[method] = WangOLS.from_sample(sample).fit()
             except ValueError as error:
                 self.omitted[method] = str(error)
         terms = model.exog_names
@@ -64,11 +61,11 @@ class Comparison(Summary):
         facts |= {"Labeled rows": fitted.n_labeled, "Unlabeled rows": fitted.n_unlabeled}
         super().__init__("Comparison of methods", facts, [self._table()], self._explanations())
 
-    def _bias(self, naive: Estimate, parts: Parts, tuned: Estimate) -> pd.DataFrame:
+    def _bias(self, naive: Estimate, design: Design, tuned: Estimate) -> pd.DataFrame:
         if any(getattr(self.results[m], "steps", None) for m in ("naive", "tuned")):
             errors = self.bse["naive"] + self.bse["tuned"]  # the most that any correlation allows
         else:
-            errors = np.sqrt(_variance_of_difference(naive, tuned, parts) * parts.inflation)
+            errors = np.sqrt(_variance_of_difference(naive, tuned, design) * design.inflation)
             errors[np.isinf(self.bse[["naive", "tuned"]]).any(axis=1)] = np.inf
         return pd.DataFrame(
             {"bias": self.params["naive"] - self.params["tuned"], "std err": errors}
@@ -113,19 +110,19 @@ def _suits_wang(fitted: PPIResults) -> bool:
     has_design = about.weights or about.absorb or about.label_prob not in (None, "equal")
     is_plain = not (has_design or fitted.n_clusters or about.column_is_predicted.any())
     in_memory = hasattr(fitted.sample.unlabeled, "collect")
-    return type(fitted.equation) is LeastSquares and is_plain and in_memory
+    return fitted.model.has_wang_form and is_plain and in_memory
 
 
-def _variance_of_difference(naive: Estimate, tuned: Estimate, parts: Parts) -> np.ndarray:
+def _variance_of_difference(naive: Estimate, tuned: Estimate, design: Design) -> np.ndarray:
     def squares(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return ((first @ naive.jacobian.T - second @ tuned.jacobian.T) ** 2).sum(axis=0)
 
     def of_block(block: Rows) -> Sums:
-        return (squares(naive.streamed_changes(block), tuned.streamed_changes(block)),)  # type: ignore[misc]
+        return (squares(first.unlabeled_changes(block), second.unlabeled_changes(block)),)  # type: ignore[misc]
 
-    variances = squares(naive.changes, tuned.changes)
-    if isinstance(tuned.phantom, np.ndarray):
-        variances += tuned.variances(tuned.phantom)
-    if naive.streamed_changes is not None and tuned.streamed_changes is not None:
-        variances += sum_blocks(parts.unlabeled, of_block)[0]
+    first, second = naive.influence, tuned.influence
+    variances = squares(first.changes, second.changes)
+    variances += tuned.variances(tuned.cov - design.units.cov(second))
+    if first.unlabeled_changes is not None and second.unlabeled_changes is not None:
+        variances += sum_blocks(design.unlabeled, of_block)[0]
     return variances

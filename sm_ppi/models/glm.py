@@ -5,16 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from sm_ppi.debias.estimate import Estimate
-from sm_ppi.debias.rectified import rectified
-from sm_ppi.debias.settings import Settings
-from sm_ppi.equations.base import LeastSquares
 from sm_ppi.equations.glm import GeneralizedLinear
 from sm_ppi.models.base import PPIModel
 from sm_ppi.results.margins import MarginalEffects, marginal_effects
 from sm_ppi.results.ppi import PPIResults
 from sm_ppi.results.regression import MeanPrediction
-from sm_ppi.sampling.design import Parts
 from sm_ppi.sampling.options import Options, total_offset
 from sm_ppi.sampling.sample import Sample
 from sm_ppi.tables.arrays import require_same_index
@@ -24,12 +19,7 @@ _LINKS = {("Binomial", "Logit"): "logit", ("Binomial", "Probit"): "probit"}
 _LINKS[("Poisson", "Log")] = "poisson"
 
 
-def _likelihood(family: Any, absorb: Any) -> GeneralizedLinear:
-    if absorb is not None:
-        raise ValueError(
-            "absorb works only in linear models, since demeaning does not remove fixed effects "
-            "from a GLM. Put the factor in the formula with C(), or use PPIOLS."
-        )
+def _likelihood(family: Any) -> GeneralizedLinear:
     family = family() if isinstance(family, type) else family
     kind = type(family).__name__, type(getattr(family, "link", None)).__name__
     link = "logit" if family is None else family if isinstance(family, str) else _LINKS.get(kind)
@@ -133,7 +123,6 @@ class PPIGLM(PPIModel):
     array([0.2])
     """
 
-    _streams = True
     _results_class = GLMResults
 
     def __init__(
@@ -177,14 +166,14 @@ class PPIGLM(PPIModel):
     def _options(
         self, family: Any, offset: Any, exposure: Any, weights: Any, label_prob: Any, absorb: Any
     ) -> Options:
-        self.equation: GeneralizedLinear = _likelihood(family, absorb)
+        self.equation: GeneralizedLinear = _likelihood(family)
         if exposure is not None and self.equation.link != "poisson":
             raise ValueError("exposure needs the Poisson family. Use offset= for the others.")
         given = {"offset": offset, "exposure": exposure}
         self.offsets = {
             r: v if isinstance(v, str) else None for r, v in given.items() if v is not None
         }
-        return Options(weights, label_prob, None, offset, exposure, self.equation.domain)
+        return Options(weights, label_prob, absorb, offset, exposure, self.equation.domain)
 
     def _adopt(self, sample: Sample) -> None:
         about, (low, high) = sample.about, self.equation.domain
@@ -212,10 +201,3 @@ class PPIGLM(PPIModel):
         return self.equation.response(
             super().predict(params, exog) + (0 if offset is None else offset)
         )[0]
-
-    def _estimate(
-        self, equation: LeastSquares, parts: Parts, sample: Sample, settings: Settings
-    ) -> Estimate:
-        if settings.lam is None or not sample.about.n_unlabeled:
-            return super()._estimate(equation, parts, sample, settings)
-        return rectified(self.equation, parts, sample, settings.lam, settings.cov_type)

@@ -7,24 +7,22 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from sm_ppi.debias.estimate import Estimate
-from sm_ppi.debias.influence import fit_side
-from sm_ppi.debias.settings import Settings
-from sm_ppi.equations.base import LeastSquares, Linearization
+from sm_ppi.debias.covariance import Covariance
+from sm_ppi.debias.influence import influence_of
 from sm_ppi.equations.iv import TwoStage, instrument_basis
 from sm_ppi.models.base import PPIModel
-from sm_ppi.models.ols import PPIOLS
 from sm_ppi.numerics.linalg import inverse_root, span
+from sm_ppi.numerics.linearization import ScalarLinearization
 from sm_ppi.results.ppi import PPIResults
-from sm_ppi.sampling.design import Parts
+from sm_ppi.sampling.design import Design
 from sm_ppi.sampling.options import Options
 from sm_ppi.sampling.sample import Sample
 
 
-def _first_stage(parts: Parts, cov_type: str, df_resid: float) -> dict[str, tuple[float, ...]]:
+def _first_stage(design: Design, covariance: Covariance) -> dict[str, tuple[float, ...]]:
     """For each endogenous regressor: the excluded instruments' partial R2, F, and its p-value."""
-    gold, width = parts.gold, parts.about.n_regressors
-    instruments = gold.exog @ instrument_basis(gold, parts.about)
+    gold, width = design.gold, design.about.n_regressors
+    instruments = gold.exog @ instrument_basis(gold, design.about)
     regressors = gold.exog[:, :width]
     slopes = instruments.T * gold.masses @ regressors
     unexplained = gold.masses @ (regressors - instruments @ slopes) ** 2
@@ -32,18 +30,19 @@ def _first_stage(parts: Parts, cov_type: str, df_resid: float) -> dict[str, tupl
     controls = span(slopes[:, ~is_endogenous])
     excluded, _ = inverse_root(np.eye(len(slopes)) - controls @ controls.T)
     identity, n_excluded = np.eye(len(slopes)), excluded.shape[1]
+    units, df_resid = design.units, design.units.df(len(gold), len(slopes))
     table: dict[str, tuple[float, ...]] = {}
     for at in np.flatnonzero(is_endogenous):
         rows = replace(gold, endog=regressors[:, at], exog=instruments)
-        fit = Linearization(np.zeros(len(slopes)), identity, identity)
-        cov = fit_side(fit, rows, None, n_groups=parts.n_groups, jackknife=cov_type != "HC0").cov
-        if cov_type == "nonrobust":
+        fit = ScalarLinearization(np.zeros(len(slopes)), identity, identity)
+        cov = units.cov(influence_of(fit, rows, None, units, jackknife=covariance.is_jackknife))
+        if covariance.is_model_based:
             cov = identity * unexplained[at] / (len(gold) - len(slopes))
         effect = excluded.T @ slopes[:, at]
-        root, _ = inverse_root(excluded.T @ cov @ excluded * parts.inflation)
+        root, _ = inverse_root(excluded.T @ cov @ excluded * design.inflation)
         statistic = np.sum((effect @ root) ** 2) / n_excluded
         share = effect @ effect / (effect @ effect + unexplained[at])
-        table[parts.about.columns[at]] = (
+        table[design.about.columns[at]] = (
             share,
             statistic,
             special.fdtrc(n_excluded, df_resid, statistic),
@@ -52,19 +51,8 @@ def _first_stage(parts: Parts, cov_type: str, df_resid: float) -> dict[str, tupl
 
 
 class IVResults(PPIResults):
-    def __init__(
-        self,
-        model: PPIModel,
-        equation: LeastSquares,
-        sample: Sample,
-        settings: Settings,
-        parts: Parts,
-        estimate: Estimate,
-    ) -> None:
-        super().__init__(model, equation, sample, settings, parts, estimate)
-        n_instruments = len(parts.about.columns) - parts.about.n_regressors
-        df_resid = parts.n_clusters - 1 if parts.n_groups else len(parts.gold) - n_instruments
-        self._first_stage = _first_stage(parts, settings.cov_type, df_resid)
+    def _add_statistics(self, design: Design) -> None:
+        self._first_stage = _first_stage(design, self.settings.covariance)
 
     @property
     def first_stage(self) -> pd.DataFrame:
@@ -86,7 +74,7 @@ class IVResults(PPIResults):
         return super()._notes() + notes
 
 
-class PPIIV(PPIOLS):
+class PPIIV(PPIModel):
     """Two-stage least squares with predicted variables.
 
     A formula puts endogenous regressors and their instruments in brackets:
@@ -106,7 +94,7 @@ class PPIIV(PPIOLS):
     2.0
     """
 
-    _has_instruments = True
+    _has_instruments = absorbs = True
     _results_class = IVResults
     equation = TwoStage()
 

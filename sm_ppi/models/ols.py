@@ -1,5 +1,6 @@
 """Prediction-powered least squares."""
 
+from sm_ppi.equations.linear import LeastSquares
 from sm_ppi.models.base import PPIModel
 
 
@@ -38,4 +39,5 @@ class PPIOLS(PPIModel):
     array([1., 2.])
     """
 
-    _streams = True
+    equation = LeastSquares()
+    has_wang_form = absorbs = True

@@ -10,13 +10,15 @@ import numpy as np
 from scipy import special
 
 from sm_ppi.debias.discrete import Steps, corrected_steps, is_discrete
-from sm_ppi.debias.settings import Settings
-from sm_ppi.equations.base import LeastSquares
+from sm_ppi.debias.estimate import Estimate
+from sm_ppi.debias.methods import Method, Tuned
+from sm_ppi.debias.settings import METHODS, Settings
+from sm_ppi.equations.linear import LeastSquares
 from sm_ppi.equations.quantile import Quantile
-from sm_ppi.models.base import Solved
-from sm_ppi.models.ols import PPIOLS
+from sm_ppi.models.base import PPIModel
 from sm_ppi.numerics.rows import gather
 from sm_ppi.results.ppi import PPIResults
+from sm_ppi.sampling.design import Design
 from sm_ppi.sampling.sample import Sample
 
 _MIN_TAIL = 3
@@ -32,7 +34,7 @@ class QuantileResults(PPIResults):
     def q(self) -> float:
         return self.equation.q
 
-    def _invert(self, steps: Steps) -> None:
+    def invert(self, steps: Steps) -> None:
         """Take the estimate from the steps, with an SE whose 95% interval holds theirs."""
         self.steps, self.params = steps, np.array([min(steps.first_reaching(0), steps.values[-1])])
         reach = np.abs(self.conf_int()[0] - self.params).max()
@@ -66,7 +68,7 @@ class QuantileResults(PPIResults):
         return super()._notes() + [note] * (self.steps is not None)
 
 
-class PPIQuantReg(PPIOLS):
+class PPIQuantReg(PPIModel):
     """Regression quantiles with predicted variables; ``y ~ 1`` is a population quantile.
 
     The arguments are those of ``PPIOLS``, without ``absorb``.
@@ -83,13 +85,9 @@ class PPIQuantReg(PPIOLS):
 
     _streams = False
     _results_class = QuantileResults
+    equation = Quantile(0.5)
 
     def _adopt(self, sample: Sample) -> None:
-        if sample.absorbed:
-            raise ValueError(
-                "absorb works only in linear models, since demeaning does not remove fixed "
-                "effects from a quantile. Put the factor in the formula with C()."
-            )
         # The score's variance is bounded away from zero by smoothing instead.
         super()._adopt(replace(sample, mistakes=[]))
 
@@ -112,7 +110,7 @@ class PPIQuantReg(PPIOLS):
             raise ValueError("cov_type='nonrobust' has no meaning for a quantile. Use 'HC3'.")
         about = self.about
         needed = _MIN_TAIL * about.n_regressors / min(q, 1 - q)
-        if about.n_labeled < needed - 1e-9 and method != "naive":
+        if about.n_labeled < needed - 1e-9 and METHODS.get(method, Tuned).uses_gold:
             raise ValueError(
                 f"too few labeled rows for the {q:g} quantile of {about.outcome!r}: there are "
                 f"{about.n_labeled}, and {needed:.0f} would put {_MIN_TAIL} per coefficient beyond "
@@ -120,24 +118,18 @@ class PPIQuantReg(PPIOLS):
             )
         return self._fit(Quantile(float(q)), method, lam, cov_type, cov_kwds, use_t)
 
-    def _solve(self, equation: LeastSquares, sample: Sample, settings: Settings) -> Solved:
-        assert isinstance(equation, Quantile)
-        parts = self._parts(sample, settings)
-        own = parts.unlabeled if settings.method == "naive" else parts.gold
-        if sample.about.n_regressors > 1 or not is_discrete(gather(own), equation.q):
-            estimate = self._estimate(equation, parts, sample, settings)
-            return (
-                QuantileResults(self, equation, sample, settings, parts, estimate),
-                parts,
-                estimate,
-            )
+    def _results(
+        self, equation: Any, design: Design, method: Method, settings: Settings
+    ) -> tuple[PPIResults, Estimate]:
+        own = design.gold if method.uses_gold else design.unlabeled
+        if design.about.n_regressors > 1 or not is_discrete(gather(own), equation.q):
+            return super()._results(equation, design, method, settings)
         steps, estimate = corrected_steps(
             equation.q,
-            parts,
-            sample,
-            settings.method,
-            lambda binary, flags: self._estimate(LeastSquares(), binary, flags, settings),
+            design,
+            not method.uses_gold,
+            lambda binary: method.estimate(LeastSquares(), binary, settings.covariance),
         )
-        results = QuantileResults(self, equation, sample, settings, parts, estimate)
-        results._invert(steps)
-        return results, parts, estimate
+        results = QuantileResults(self, equation, settings, design, estimate)
+        results.invert(steps)
+        return results, estimate

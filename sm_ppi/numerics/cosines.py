@@ -1,4 +1,4 @@
-"""Smooth functions of a column's ranks: bounded, and blind to its units and outliers."""
+"""Smooth functions of a column's ranks: bounded, and unidentified to its units and outliers."""
 
 import numpy as np
 from scipy import stats

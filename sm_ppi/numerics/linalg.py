@@ -97,3 +97,8 @@ def constant_columns(design: np.ndarray) -> np.ndarray:
     is_constant = design[0] == design[-1]
     is_constant[is_constant] = (design[:, is_constant] == design[0, is_constant]).all(axis=0)
     return is_constant
+
+
+def most_moved(direction: np.ndarray, to_params: np.ndarray) -> int:
+    """The coefficient that a direction moves most, in units of its standard error."""
+    return int(np.argmax(np.abs(to_params @ direction) / np.linalg.norm(to_params, axis=1)))

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from patsy import DesignInfo
 from scipy import special
 from scipy.linalg import null_space
 from statsmodels.base import wrapper
 from statsmodels.base.model import LikelihoodModelResults
-from statsmodels.formula._manager import FormulaManager
 
 from sm_ppi.formula.names import NamedModel
 from sm_ppi.reporting.storage import Storable
@@ -18,7 +18,7 @@ from sm_ppi.results.summaries import Summary, Summary2, with_plain_text
 
 
 class CoefficientResults(Storable, LikelihoodModelResults):
-    """Estimates with covariance ``root @ root.T``, and infinite variance along ``blind``.
+    """Estimates with covariance ``root @ root.T``, and infinite variance along ``unidentified``.
 
     Contrasts are computed from the root, since the covariance itself loses half the digits
     when a covariate is far from zero. A subclass gives ``title`` and extends ``_facts``,
@@ -38,32 +38,34 @@ class CoefficientResults(Storable, LikelihoodModelResults):
         df_resid: float,
         use_t: bool,
         cov_type: str,
-        blind: np.ndarray | None = None,
+        unidentified: np.ndarray | None = None,
     ) -> None:
         self.model, self.params, self.root = model, params, root
-        self.blind = np.zeros((len(params), 0)) if blind is None else blind
+        self.unidentified = np.zeros((len(params), 0)) if unidentified is None else unidentified
         self.nobs, self.df_resid, self.use_t, self.cov_type = nobs, df_resid, use_t, cov_type
         self.df_model = len(params) - getattr(model, "k_constant", 0)
         self.normalized_cov_params = None
         self.cov_params_default = self._contrast_cov(np.eye(len(params)))
 
-    def _is_blind(self, contrasts: np.ndarray) -> np.ndarray:
+    def _is_unidentified(self, contrasts: np.ndarray) -> np.ndarray:
         """Whether each contrast moves along a direction that the data says nothing about."""
-        if not self.blind.size:
+        if not self.unidentified.size:
             return np.zeros(len(contrasts), dtype=bool)
-        moved = np.linalg.norm(contrasts @ self.blind, axis=1)
+        moved = np.linalg.norm(contrasts @ self.unidentified, axis=1)
         return moved > 1e-6 * np.linalg.norm(contrasts @ self.root, axis=1)
 
     def _contrast_cov(self, contrasts: np.ndarray) -> np.ndarray:
         spread = contrasts @ self.root
         cov = spread @ spread.T
-        blind = np.flatnonzero(self._is_blind(contrasts))
-        cov[blind, :] = cov[:, blind] = 0
-        cov[blind, blind] = np.inf
+        unidentified = np.flatnonzero(self._is_unidentified(contrasts))
+        cov[unidentified, :] = cov[:, unidentified] = 0
+        cov[unidentified, unidentified] = np.inf
         return cov
 
     def _contrast_variances(self, contrasts: np.ndarray) -> np.ndarray:
-        return np.where(self._is_blind(contrasts), np.inf, ((contrasts @ self.root) ** 2).sum(1))
+        return np.where(
+            self._is_unidentified(contrasts), np.inf, ((contrasts @ self.root) ** 2).sum(1)
+        )
 
     def cov_params(
         self,
@@ -92,9 +94,8 @@ class CoefficientResults(Storable, LikelihoodModelResults):
     ) -> Any:
         """Test several linear restrictions at once, given by name or as a matrix."""
         if cov_p is None and invcov is None:
-            given = FormulaManager().get_linear_constraints(r_matrix, self.model.data.cov_names)
-            contrasts = np.asarray(given.constraint_matrix, dtype=float)
-            values = np.ravel(given.constraint_values).astype(float)
+            given = DesignInfo(self.model.exog_names).linear_constraint(r_matrix)
+            contrasts, values = given.coefs, given.constants.ravel()
             if not np.allclose(contrasts @ np.linalg.lstsq(contrasts, values)[0], values):
                 raise ValueError(f"the restrictions {r_matrix!r} contradict each other.")
             # Restated as independent contrasts, since an inverse covariance would lose digits.
@@ -104,10 +105,10 @@ class CoefficientResults(Storable, LikelihoodModelResults):
 
     def _whitening(self, contrasts: np.ndarray) -> np.ndarray:
         """Combinations of the contrasts that have unit variance and no correlation."""
-        scale = np.linalg.norm(contrasts @ np.c_[self.root, self.blind], axis=1)
+        scale = np.linalg.norm(contrasts @ np.c_[self.root, self.unidentified], axis=1)
         usable = np.diag(1 / np.where(scale > 0, scale, 1))
-        if self._is_blind(contrasts).any():
-            usable = null_space((usable @ contrasts @ self.blind).T, 1e-6).T @ usable
+        if self._is_unidentified(contrasts).any():
+            usable = null_space((usable @ contrasts @ self.unidentified).T, 1e-6).T @ usable
         if not len(usable) or not scale.any():
             return np.zeros((1, len(contrasts)))
         left, sizes, _ = np.linalg.svd(usable @ contrasts @ self.root, full_matrices=False)

@@ -2,22 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sm_ppi.debias.influence import mean_side
 from sm_ppi.formula.names import Labels, NamedModel
 from sm_ppi.numerics.likelihood import Likelihood
 from sm_ppi.numerics.linalg import psd_root
 from sm_ppi.numerics.ranks import weighted_quantile
 from sm_ppi.numerics.rows import Rows, Source, Stored, Sums, stack, sum_blocks
 from sm_ppi.results.coefficients import CoefficientResults
-from sm_ppi.sampling.design import parts_of
-
-if TYPE_CHECKING:
-    from sm_ppi.models.glm import GLMResults
+from sm_ppi.sampling.design import design_of
 
 _HEADINGS = {"dydx": "dy/dx", "eyex": "d(lny)/d(lnx)", "dyex": "dy/d(lnx)", "eydx": "d(lny)/dx"}
 _PLACES = ("overall", "mean", "median", "zero")
@@ -83,7 +79,7 @@ class _Effects:
 
 
 def marginal_effects(
-    results: "GLMResults",
+    results: Any,
     at: str,
     method: str,
     atexog: Mapping[Any, float],
@@ -98,10 +94,11 @@ def marginal_effects(
     if unknown := [key for key in atexog if key not in [*columns, *range(len(columns))]]:
         raise ValueError(f"atexog has {unknown[0]!r}, which is not one of {columns}.")
     fixed = {columns.index(key) if key in columns else key: value for key, value in atexog.items()}
-    gold = parts_of(sample, sample.label_prob).gold
+    sampled, fitted_by = design_of(sample), results.settings.estimator
+    gold = sampled.gold
     # Gold values of a predicted regressor exist on the labeled rows alone.
-    is_labeled_only = results.method == "labeled" or (
-        sample.about.column_is_predicted.any() and results.method != "naive"
+    is_labeled_only = not fitted_by.uses_predictions or (
+        sample.about.column_is_predicted.any() and fitted_by.uses_gold
     )
     source: Source = gold if is_labeled_only else sample.all_rows
     seen = gold.exog if is_labeled_only else stack([sample.proxy, sample.glimpse]).exog
@@ -125,16 +122,12 @@ def marginal_effects(
         source = _typical_row(source, at, varies, sample, gold if is_labeled_only else None)
     mass, total, gradient = sum_blocks(source, of_block)
     root = gradient / mass @ results.root
-    if at == "overall" and is_labeled_only and results.method != "labeled" and results.n_unlabeled:
+    if at == "overall" and is_labeled_only and fitted_by.corrects and results.n_unlabeled:
         # The average over few rows can be noisier than the corrected coefficients are.
-        average = mean_side(
-            lambda rows: effects(placed(rows))[0],
-            gold,
-            None,
-            n_groups=sample.n_groups,
-            jackknife=True,
+        average = sampled.units.mean_changes(
+            lambda rows: effects(placed(rows))[0] * rows.masses[:, None], gold, None, jackknife=True
         )
-        root = np.hstack([root, psd_root(average.cov)])
+        root = np.hstack([root, psd_root(sampled.units.cov(average))])
     names = [name for name, keep in zip(columns, varies, strict=True) if keep]
     margins = MarginalEffects(
         NamedModel(Labels(sample.about.outcome, names, is_pandas=False)),
@@ -144,7 +137,7 @@ def marginal_effects(
         df_resid=results.df_resid,
         use_t=results.use_t,
         cov_type=results.cov_type,
-        blind=(gradient / mass @ results.blind)[varies],
+        unidentified=(gradient / mass @ results.unidentified)[varies],
     )
     margins.heading = _HEADINGS[method]
     margins.facts = {"Dep. Variable": sample.about.outcome, "Fit": results.method}

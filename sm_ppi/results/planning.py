@@ -10,10 +10,8 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from patsy import DesignInfo
 from scipy import special
-from statsmodels.formula._manager import FormulaManager
-
-from sm_ppi.results.ppi import PPIResults
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,7 @@ class LabelPlan:
     when the model has one coefficient besides the intercept.
     """
 
-    def __init__(self, pilot: PPIResults, term: Any = None) -> None:
+    def __init__(self, pilot: Any, term: Any = None) -> None:
         model, sample = pilot.model, pilot.sample
         if pilot.method != "tuned" or not pilot.n_unlabeled:
             raise ValueError("planning needs a fit with method='tuned' and some unlabeled rows.")
@@ -44,7 +42,7 @@ class LabelPlan:
             )
         contrast = _contrast(model.exog_names, term)
         self._labels, self._rows = pilot.n_labeled, pilot.n_labeled + pilot.n_unlabeled
-        self._least = model.about.n_regressors + 2
+        self._least = len(pilot.params) + 2
         self._variance = float(pilot._contrast_variances(contrast)[0])
         if not np.isfinite(self._variance):
             raise ValueError(f"the pilot has no SE for {term!r}. Label more rows first.")
@@ -56,9 +54,11 @@ class LabelPlan:
         if self._shares_clusters:
             settings = replace(settings, cov_type="HC3")
             sample = sample.with_groups(None, None, None, 0)
-        _, _, estimate = model._solve(pilot.equation, sample, settings)
+        _, _, estimate = model.solve(pilot.equation, sample, settings)
         direction = contrast[0] @ estimate.jacobian
-        tuned, floor = (direction @ cov @ direction for cov in (estimate.cov, estimate.floor))
+        tuned, floor = (
+            direction @ cov @ direction for cov in (estimate.cov, estimate.all_rows_cov)
+        )
         scale = 1.0 if self._shares_clusters else self._variance / tuned
         self.unexplained = float(scale * self._labels * np.clip(tuned - floor, 0, tuned))
         self.explained = max(self._variance - self.unexplained / self._labels, 0.0) * self._rows
@@ -158,7 +158,7 @@ def _contrast(names: list[str], term: Any) -> np.ndarray:
     if isinstance(term, int | np.integer) and 0 <= term < len(names):
         term = names[term]
     try:
-        contrast = FormulaManager().get_linear_constraints(term, names).constraint_matrix
+        contrast = DesignInfo(names).linear_constraint(term).coefs
     except Exception:
         contrast = ()
     if term is None or len(contrast) != 1:

@@ -1,21 +1,18 @@
 """Results of the prediction-powered models."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from sm_ppi.debias.estimate import Estimate
 from sm_ppi.debias.settings import Settings
-from sm_ppi.equations.base import LeastSquares
+from sm_ppi.equations.base import Equation
+from sm_ppi.results.planning import LabelPlan
+from sm_ppi.results.plots import plot_predictions
 from sm_ppi.results.regression import RegressionResults
-from sm_ppi.sampling.design import Parts
+from sm_ppi.sampling.design import Design
 from sm_ppi.sampling.sample import Sample
-
-if TYPE_CHECKING:
-    from sm_ppi.models.base import PPIModel
-    from sm_ppi.models.compare import Comparison
-    from sm_ppi.results.planning import LabelPlan
 
 
 class PPIResults(RegressionResults):
@@ -30,47 +27,44 @@ class PPIResults(RegressionResults):
     """
 
     title = "Prediction-powered regression"
-    model: "PPIModel"
+    model: Any
 
     def __init__(
-        self,
-        model: "PPIModel",
-        equation: LeastSquares,
-        sample: Sample,
-        settings: Settings,
-        parts: Parts,
-        estimate: Estimate,
+        self, model: Any, equation: Equation, settings: Settings, design: Design, estimate: Estimate
     ) -> None:
-        about, method = sample.about, settings.method
-        self.equation, self.settings, self.method = equation, settings, method
-        self._sample: Sample | None = sample
-        self.n_clusters, self.shrinkage = parts.n_clusters, estimate.shrinkage
-        nobs = about.n_labeled if method == "labeled" else about.n_labeled + about.n_unlabeled
-        df_resid = about.n_labeled - about.n_regressors - parts.n_absorbed
-        if method == "naive":
-            nobs -= 0 if parts.is_selected else about.n_labeled
-            df_resid += nobs - about.n_labeled
-        if parts.n_groups:
-            df_resid = (estimate.n_clusters if method == "naive" else parts.n_clusters) - 1
+        about, method, units = design.about, settings.estimator, design.units
+        self.equation, self.settings, self.method = equation, settings, settings.method
+        self._sample: Sample | None = design.sample
+        self.n_clusters, self.shrinkage = units.n_clusters, estimate.shrinkage
+        nobs = about.n_labeled * (method.uses_gold or design.is_selected)
+        nobs += about.n_unlabeled * method.uses_predictions
+        if not method.uses_gold:
+            units = replace(units, n_labeled=estimate.influence.n_clusters)
+        n_fitted = about.n_labeled if method.uses_gold else nobs
+        df_resid = units.df(n_fitted, len(estimate.params) + design.n_absorbed)
         super().__init__(
             model,
             estimate.params,
-            estimate.root * np.sqrt(parts.inflation),
+            estimate.root * np.sqrt(design.inflation),
             nobs=nobs,
             df_resid=int(df_resid),
             use_t=settings.use_t,
             cov_type=settings.cov_type,
-            blind=estimate.jacobian @ estimate.blind,
+            unidentified=estimate.jacobian @ estimate.influence.unidentified,
         )
         self.effective_labels = np.full(len(self.params), np.nan)
         if estimate.labeled_cov is not None:
             variances = self.cov_params_default.diagonal()
             np.divide(
-                about.n_labeled * parts.inflation * estimate.variances(estimate.labeled_cov),
+                about.n_labeled * design.inflation * estimate.variances(estimate.labeled_cov),
                 variances,
                 out=self.effective_labels,
                 where=np.isfinite(variances) & (variances > 0),
             )
+        self._add_statistics(design)
+
+    def _add_statistics(self, design: Design) -> None:
+        """A model's results compute here what else they report of the rows."""
 
     @property
     def sample(self) -> Sample:
@@ -82,29 +76,16 @@ class PPIResults(RegressionResults):
         light._sample = None
         return light
 
-    def _settings_for(self, method: str) -> Settings:
-        """This fit's settings, carried over to another method."""
-        lam = (1.0 if self.settings.lam is None else self.settings.lam) if method == "ppi" else None
-        is_invalid = self.cov_type == "nonrobust" and method in ("tuned", "ppi")
-        cov_type = "HC3" if is_invalid else self.cov_type
-        return replace(self.settings, method=method, lam=lam, cov_type=cov_type)
-
-    def compare(self, alpha: float = 0.05) -> "Comparison":
+    def compare(self, alpha: float = 0.05) -> Any:
         """Every method side by side, with the naive estimate's bias."""
-        from sm_ppi.models.compare import Comparison
+        return self.model.compare(self, alpha)
 
-        return Comparison(self, alpha)
-
-    def plan(self, term: Any = None) -> "LabelPlan":
+    def plan(self, term: Any = None) -> LabelPlan:
         """Treat this fit as a pilot, to plan the labels for one coefficient or contrast."""
-        from sm_ppi.results.planning import LabelPlan
-
         return LabelPlan(self, term)
 
     def plot_predictions(self) -> Any:
         """Gold against predicted values on the labeled rows, a panel per predicted column."""
-        from sm_ppi.results.plots import plot_predictions
-
         return plot_predictions(self.sample.pairs, self.model.about.predicted)
 
     def _facts(self) -> dict[str, Any]:
@@ -122,19 +103,19 @@ class PPIResults(RegressionResults):
         return facts
 
     def _extra_columns(self) -> dict[str, Any]:
-        if self.method not in ("tuned", "ppi"):
+        if not self.settings.estimator.corrects:
             return {}
         return {"eff. labels": ["" if np.isnan(n) else round(n) for n in self.effective_labels]}
 
     def _notes(self) -> list[str]:
         pairs = self.model.about.predicted.items()
         notes = ["Predictions: " + ", ".join(f"{guess} for {gold}" for gold, guess in pairs) + "."]
-        if self.method == "naive":
+        if not self.settings.estimator.uses_gold:
             notes.append(
                 "The naive method treats predictions as data. Its estimates may be biased, and "
                 "its p-values and intervals are not valid."
             )
-        elif self.method != "labeled":
+        elif self.settings.estimator.corrects:
             notes.append("eff. labels: how many labels alone would be as precise.")
         names = np.array(self.model.exog_names)[np.isinf(self.bse)].tolist()
         if names:

@@ -64,6 +64,8 @@ class RegressionResults(CoefficientResults):
                 f"the effects of {about.absorb} were absorbed, not estimated, so the model "
                 "cannot predict levels. Use t_test for a difference, or put C() in the formula."
             )
+        if self.model.exog_names != about.regressors:
+            raise ValueError("this model's parameters are not a linear predictor's. Use t_test.")
         if exog is None:
             return self.model.exog, self.model.sample.origin.labels if about.is_pandas else None
         if transform and about.layout is not None:

@@ -10,8 +10,9 @@ import numpy as np
 
 from sm_ppi.numerics.demean import demeaned, group_means
 from sm_ppi.numerics.rows import Rows, Stored, stack
-from sm_ppi.sampling.design import Parts
+from sm_ppi.sampling.design import Design
 from sm_ppi.sampling.sample import Description, Sample
+from sm_ppi.sampling.units import Units
 from sm_ppi.tables.columns import names
 
 
@@ -23,12 +24,14 @@ def _holding(rows: Rows, columns: np.ndarray) -> Rows:
     return replace(rows, endog=columns[:, 0], exog=columns[:, 1:])
 
 
-def absorbed_parts(parts: Parts, sample: Sample, method: str) -> Parts:
-    about = parts.about
+def absorbed_design(design: Design, uses_gold: bool, uses_predictions: bool) -> Design:
+    sample, about = design.sample, design.about
     on_labeled = [np.unique(labeled, return_inverse=True)[1] for labeled, _ in sample.absorbed]
-    if method == "labeled" or not about.n_unlabeled:
-        parts = _within_labeled(_weighted_by_pairs(parts, sample), on_labeled)
-        return replace(parts, held=_demeaned(parts.held, on_labeled), is_selected=True)
+    if not uses_predictions or not about.n_unlabeled:
+        design = _within_labeled(_weighted_by_pairs(design, sample), on_labeled)
+        return replace(
+            design, labeled_rows=_demeaned(design.labeled_rows, on_labeled), is_selected=True
+        )
 
     n_labeled, keep = about.n_labeled, sample.unlabeled.keep
     factors = [np.concatenate([labeled, stored[keep]]) for labeled, stored in sample.absorbed]
@@ -36,20 +39,26 @@ def absorbed_parts(parts: Parts, sample: Sample, method: str) -> Parts:
     raw = _columns(rows)
     within = demeaned(raw, factors, rows.masses)
     everyone = _holding(rows, within)
-    held, unlabeled = everyone[:n_labeled], Stored(everyone[n_labeled:])
+    labeled_rows, unlabeled = everyone[:n_labeled], Stored(everyone[n_labeled:])
     is_whole = [not np.isin(codes[n_labeled:], codes[:n_labeled]).any() for codes in factors]
-    if any(is_whole) and method != "naive":
-        parts = replace(
-            _within_labeled(parts, on_labeled), proxy=_demeaned(parts.proxy, on_labeled)
+    if any(is_whole) and uses_gold:
+        design = replace(
+            _within_labeled(design, on_labeled), proxy=_demeaned(design.proxy, on_labeled)
         )
-        return replace(parts, held=held, unlabeled=unlabeled, is_selected=True)
+        return replace(design, labeled_rows=labeled_rows, unlabeled=unlabeled, is_selected=True)
 
     _require_variation(raw[:, 1:], within[:, 1:], about, "")
     n_absorbed = _levels_across_units(factors, rows.groups)
     inflation = len(rows) / max(len(rows) - n_absorbed, 1)
-    parts = replace(parts, held=held, unlabeled=unlabeled, is_selected=True, inflation=inflation)
-    if method == "naive":
-        return replace(parts, gold=held, n_absorbed=n_absorbed)
+    design = replace(
+        design,
+        labeled_rows=labeled_rows,
+        unlabeled=unlabeled,
+        is_selected=True,
+        inflation=inflation,
+    )
+    if not uses_gold:
+        return replace(design, gold=labeled_rows, n_absorbed=n_absorbed)
     if about.column_is_predicted.any():
         regressor = about.columns[about.column_is_predicted.argmax()]
         raise ValueError(
@@ -58,45 +67,45 @@ def absorbed_parts(parts: Parts, sample: Sample, method: str) -> Parts:
             "Label whole groups, or put the factor in the formula with C()."
         )
     # One matrix, so that gold and predicted values get the same treatment.
-    columns = np.column_stack([parts.gold.endog, within[:n_labeled]])
+    columns = np.column_stack([design.gold.endog, within[:n_labeled]])
     effect = raw[:n_labeled, 0] - within[:n_labeled, 0]
-    columns = _partialled(columns, effect, np.ptp(raw[:, 0]), parts.gold.masses)
-    weights = parts.gold.weights
+    columns = _partialled(columns, effect, np.ptp(raw[:, 0]), design.gold.masses)
+    weights = design.gold.weights
     if _allows_quasi_demeaning(sample, factors[0], rows):
         sizes = np.bincount(factors[0])[factors[0][:n_labeled]]
-        columns, weights = _quasi_demeaned(columns, on_labeled[0], sizes, parts.gold.masses)
-    gold = replace(parts.gold, endog=columns[:, 0], exog=columns[:, 2:], weights=weights)
-    parts = replace(parts, gold=gold, proxy=replace(gold, endog=columns[:, 1]))
-    return replace(parts, n_clusters=_informative_clusters(held))
+        columns, weights = _quasi_demeaned(columns, on_labeled[0], sizes, design.gold.masses)
+    gold = replace(design.gold, endog=columns[:, 0], exog=columns[:, 2:], weights=weights)
+    design = replace(design, gold=gold, proxy=replace(gold, endog=columns[:, 1]))
+    return replace(design, units=_informative(design.units, labeled_rows))
 
 
 def _demeaned(rows: Rows, factors: list[np.ndarray]) -> Rows:
     return _holding(rows, demeaned(_columns(rows), factors, rows.masses))
 
 
-def _weighted_by_pairs(parts: Parts, sample: Sample) -> Parts:
+def _weighted_by_pairs(design: Design, sample: Sample) -> Design:
     """A within fit compares pairs of rows, so a pair must weigh the inverse of both its chances.
 
     Demeaning gives a pair the product of its weights over the group's labeled total. Scaling the
     group by that total, over its total on all rows, leaves what is needed.
     """
     if sample.label_prob is None or not np.ptp(sample.label_prob):
-        return parts
+        return design
     labeled, stored = max(sample.absorbed, key=lambda codes: codes[0].max())
     keep, count = sample.unlabeled.keep, max(labeled.max(), stored.max(initial=0)) + 1
     others = np.bincount(stored[keep], sample.unlabeled.rows.masses[keep], count)[labeled]
     if not others.any():  # whole groups were labeled, so a pair has its group's chance
-        return parts
-    weights = parts.gold.masses
+        return design
+    weights = design.gold.masses
     total = others + np.bincount(labeled, sample.gold.masses)[labeled]
     weights = weights * np.bincount(labeled, weights)[labeled] / total
-    return replace(parts, gold=replace(parts.gold, weights=weights))
+    return replace(design, gold=replace(design.gold, weights=weights))
 
 
-def _within_labeled(parts: Parts, factors: list[np.ndarray]) -> Parts:
+def _within_labeled(design: Design, factors: list[np.ndarray]) -> Design:
     """The usual fixed-effects fit, as if the labeled rows were all the data."""
-    gold, about = _demeaned(parts.gold, factors), parts.about
-    _require_variation(parts.gold.exog, gold.exog, about, " on the labeled rows")
+    gold, about = _demeaned(design.gold, factors), design.about
+    _require_variation(design.gold.exog, gold.exog, about, " on the labeled rows")
     n_absorbed = _levels_across_units(factors, gold.groups)
     if len(gold) - max(n_absorbed, factors[0].max() + 1) < about.n_regressors + 2:
         raise ValueError(
@@ -104,9 +113,9 @@ def _within_labeled(parts: Parts, factors: list[np.ndarray]) -> Parts:
             "from them alone. Use method='tuned', or label more rows per group."
         )
     return replace(
-        parts,
+        design,
         gold=gold,
-        n_clusters=_informative_clusters(gold),
+        units=_informative(design.units, gold),
         n_absorbed=n_absorbed,
         inflation=len(gold) / (len(gold) - n_absorbed),
     )
@@ -137,12 +146,13 @@ def _levels_across_units(factors: list[np.ndarray], groups: np.ndarray | None) -
     return int(levels) + (len(across) == len(factors))
 
 
-def _informative_clusters(rows: Rows) -> int:
+def _informative(units: Units, rows: Rows) -> Units:
     """A group of one row is demeaned to nothing, and must not count towards the df."""
     if rows.groups is None:
-        return 0
+        return units
     sizes = np.abs(rows.exog)
-    return len(np.unique(rows.groups[(sizes > 1e-8 * sizes.max(axis=0)).any(axis=1)]))
+    varies = (sizes > 1e-8 * sizes.max(axis=0)).any(axis=1)
+    return replace(units, n_labeled=len(np.unique(rows.groups[varies])))
 
 
 def _partialled(

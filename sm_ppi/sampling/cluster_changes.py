@@ -6,74 +6,67 @@ series ``s + H s + H H s + ...``, which takes a pass over the rows per term.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
-from sm_ppi.numerics.linalg import FULL_LEVERAGE, psd_root, row_norms
+from sm_ppi.numerics.linalg import FULL_LEVERAGE, psd_root
 from sm_ppi.numerics.rows import Rows, Source, Sums
+from sm_ppi.numerics.scores import Scores, left_out
 
 HEAVY_LEVERAGE = 0.01 - 1e-9  # so that rounding does not decide for 100 equal clusters
 
-# A block's design, its weighted scores, and its weighted curvatures (None for 1).
-Residuals = Callable[[Rows], tuple[np.ndarray, np.ndarray, np.ndarray | None]]
 Tagged = tuple[np.ndarray, np.ndarray]  # cluster codes, and rows
 
 
-def sum_by_cluster(sums: np.ndarray, block: Rows, values: np.ndarray) -> None:
-    for target, column in zip(sums, np.ascontiguousarray(values.T), strict=True):
-        np.add.at(target, block.groups, column)  # type: ignore[arg-type]
+def cluster_sums(source: Source, columns_of: Callable[[Rows], Any], n_groups: int) -> np.ndarray:
+    """A row for each cluster, from the columns that each block gives."""
+
+    def add_up(blocks: Iterable[Rows]) -> Sums:
+        sums = None
+        for block in blocks:
+            columns = columns_of(block)
+            sums = np.zeros((len(columns), n_groups)) if sums is None else sums
+            for target, column in zip(sums, columns, strict=True):
+                np.add.at(target, block.groups, np.ascontiguousarray(column))  # type: ignore[arg-type]
+        return (sums,)
+
+    return np.ascontiguousarray(source.total(add_up)[0].T)
 
 
 def cluster_changes(
-    source: Source, residuals: Residuals, n_groups: int, width: int, jackknife: bool, exact: bool
+    source: Source, scores_of: Callable[[Rows], Scores], n_groups: int, jackknife: bool, exact: bool
 ) -> tuple[np.ndarray, np.ndarray, int]:
     """Each cluster's change, the directions that rest on one cluster, and how many take part."""
 
-    def by_cluster(values_of: Callable[[Rows], np.ndarray], count: int) -> np.ndarray:
-        def add_up(blocks: Iterable[Rows]) -> Sums:
-            sums = np.zeros((count, n_groups))
-            for block in blocks:
-                sum_by_cluster(sums, block, values_of(block))
-            return (sums,)
-
-        return np.ascontiguousarray(source.total(add_up)[0].T)
-
-    def scores_and_leverage(block: Rows) -> np.ndarray:
-        design, errors, mass = residuals(block)
-        values = np.empty((width + 1, len(block)))
-        np.multiply(design.T, errors, out=values[:-1])
-        values[-1] = row_norms(design) if mass is None else mass * row_norms(design)
-        return values.T
+    def scores_and_leverage(block: Rows) -> list[np.ndarray]:
+        scores = scores_of(block)
+        return [*scores.vectors().T, scores.leverages()]
 
     def next_term(block: Rows) -> np.ndarray:
-        design, _, mass = residuals(block)
-        fitted = np.einsum("ij,ij->i", design, term[block.groups])
-        return design * (fitted if mass is None else mass * fitted)[:, None]
+        return scores_of(block).applied(term[block.groups]).T
 
-    sums = by_cluster(scores_and_leverage, width + 1)
+    sums = cluster_sums(source, scores_and_leverage, n_groups)
     changes, leverage = sums[:, :-1], sums[:, -1]
     is_heavy = leverage >= (HEAVY_LEVERAGE if jackknife else 1 - FULL_LEVERAGE)
     if jackknife and exact:
         term = np.where(is_heavy[:, None], 0, changes)
         largest = leverage[~is_heavy].max(initial=0)
         while largest * np.abs(term).max(initial=0) > 1e-11 * np.abs(changes).max(initial=0):
-            term = by_cluster(next_term, width)
+            term = cluster_sums(source, next_term, n_groups)
             changes += term
-    blind, n_clusters = [np.zeros((width, 0))], int(np.count_nonzero(leverage > 1e-20))
-    if not is_heavy.any():
-        return changes, blind[0], n_clusters
-    for groups, rows in _batches(_heavy_rows(source, residuals, is_heavy)):
-        _, sizes, directions = np.linalg.svd(rows, full_matrices=False)
-        spare = 1 - sizes**2
-        alone = spare < FULL_LEVERAGE
-        factors = np.where(alone, 0, 1 / np.where(alone, 1, spare) if jackknife else 1)
-        along = (factors - 1) * np.einsum("gik,gk->gi", directions, changes[groups])
-        changes[groups] += np.einsum("gi,gik->gk", along, directions)
-        blind.append(directions[alone].T)
-    return changes, np.hstack(blind), n_clusters
+    alone = [changes[:0]]
+    for groups, roots in (
+        _batches(_heavy_rows(source, scores_of, is_heavy)) if is_heavy.any() else ()
+    ):
+        changes[groups], lone = left_out(changes[groups], roots, jackknife)
+        alone.append(lone)
+    return changes, np.vstack(alone), int(np.count_nonzero(leverage > 1e-20))
 
 
-def _heavy_rows(source: Source, residuals: Residuals, is_heavy: np.ndarray) -> list[Tagged]:
+def _heavy_rows(
+    source: Source, scores_of: Callable[[Rows], Scores], is_heavy: np.ndarray
+) -> list[Tagged]:
     """Rows whose Gram matrix in each heavy cluster is that cluster's share of the Hessian."""
 
     def add_up(blocks: Iterable[Rows]) -> Sums:
@@ -81,9 +74,7 @@ def _heavy_rows(source: Source, residuals: Residuals, is_heavy: np.ndarray) -> l
         for block in blocks:
             flags = is_heavy[block.groups]
             heavy = block if flags.all() else block[np.flatnonzero(flags)]
-            design, _, mass = residuals(heavy)
-            rooted = design if mass is None else design * np.sqrt(mass)[:, None]
-            pending.append((np.asarray(heavy.groups), rooted))
+            pending.append(_flattened(np.asarray(heavy.groups), scores_of(heavy).roots()))
             if len(pending) > 32:
                 pending = [_compressed(pending)]
         return (pending if len(pending) == 1 else [_compressed(pending)],)
@@ -91,8 +82,14 @@ def _heavy_rows(source: Source, residuals: Residuals, is_heavy: np.ndarray) -> l
     return source.total(add_up)[0]
 
 
+def _flattened(groups: np.ndarray, roots: np.ndarray) -> Tagged:
+    return np.repeat(groups, roots.shape[1]), roots.reshape(
+        len(roots) * roots.shape[1], roots.shape[2]
+    )
+
+
 def _compressed(parts: list[Tagged]) -> Tagged:
-    pieces = [(np.repeat(g, r.shape[1]), r.reshape(-1, r.shape[2])) for g, r in _batches(parts)]
+    pieces = [_flattened(*batch) for batch in _batches(parts)]
     groups, rows = zip(*pieces or parts, strict=True)
     return np.concatenate(groups), np.concatenate(rows)
 

@@ -81,6 +81,13 @@ class SampleModel(NamedModel):
         self._adopt(sample_from_arrays(endog, given, apart, options))
 
     @classmethod
+    def from_sample(cls, sample: Sample) -> Self:
+        """The model of a sample that another model has read."""
+        model = cls._blank()
+        model._adopt(sample)
+        return model
+
+    @classmethod
     def _blank(cls) -> Self:
         return cls.__new__(cls)
 

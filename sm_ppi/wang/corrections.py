@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sm_ppi.debias.methods import labeled_only
-from sm_ppi.equations.base import LeastSquares
-from sm_ppi.sampling.design import parts_of
+from sm_ppi.debias.covariance import COVARIANCES
+from sm_ppi.debias.methods import LabeledOnly
+from sm_ppi.equations.linear import LeastSquares
+from sm_ppi.sampling.design import design_of
 from sm_ppi.sampling.sample import Sample
 from sm_ppi.wang.bootstrap import Bootstrap, run_bootstrap
 from sm_ppi.wang.consistency import Discrepancy, discrepancy
@@ -19,7 +20,7 @@ from sm_ppi.wang.unlabeled import fit_naive
 class Correction:
     params: np.ndarray
     root: np.ndarray
-    blind: np.ndarray | None = None
+    unidentified: np.ndarray | None = None
     relationship: FittedRelationship | None = field(default=None, repr=False)
     discrepancy: Discrepancy | None = None
     bootstrap: Bootstrap | None = None
@@ -74,5 +75,7 @@ def bootstrapped(
 
 def uncorrected(sample: Sample) -> Correction:
     """The fit to the labeled rows alone, for when there is nothing to correct."""
-    estimate = labeled_only(LeastSquares(), parts_of(sample, None), "HC3")
-    return Correction(estimate.params, estimate.root, estimate.jacobian @ estimate.blind)
+    estimate = LabeledOnly().estimate(LeastSquares(), design_of(sample), COVARIANCES["HC3"])
+    return Correction(
+        estimate.params, estimate.root, estimate.jacobian @ estimate.influence.unidentified
+    )

@@ -72,7 +72,7 @@ class WangResults(RegressionResults):
             df_resid=(n_unlabeled or about.n_labeled) - about.n_regressors,
             use_t=True,
             cov_type={"labeled": "HC3", "nonparametric": "bootstrap"}.get(method, "nonrobust"),
-            blind=correction.blind,
+            unidentified=correction.unidentified,
         )
 
     def consistency_test(self) -> ConsistencyTest:

@@ -12,9 +12,9 @@ from numpy.testing import assert_allclose
 
 from docs.studies import grid
 from sm_ppi import PPIOLS
-from sm_ppi.debias import methods as debias
+from sm_ppi.debias.fits import ONE_PASS_ROWS
+from tests.models import samples
 from tests.models.samples import assert_same_fit, complete, hidden, refitted_changes
-from tests.ppi import samples
 
 REFERENCE = Path(__file__).parents[1] / "reference"
 quick = settings(max_examples=20, deadline=None, derandomize=True, database=None)
@@ -219,10 +219,10 @@ def test_a_level_with_four_labels_keeps_its_coverage(is_binary):
 
 
 def test_one_pass_over_many_rows_agrees_with_two(monkeypatch):
-    exog, y, guess = grid.draw("biased", debias.ONE_PASS_ROWS + 300, 3, np.random.default_rng(0))
+    exog, y, guess = grid.draw("biased", ONE_PASS_ROWS + 300, 3, np.random.default_rng(0))
     y[300:] = np.nan
     once = PPIOLS(y, exog, guess).fit()
-    monkeypatch.setattr(debias, "ONE_PASS_ROWS", np.inf)
+    monkeypatch.setattr("sm_ppi.debias.fits.ONE_PASS_ROWS", np.inf)
     assert_same_fit(once, PPIOLS(y, exog, guess).fit(), rtol=1e-3)
 
 

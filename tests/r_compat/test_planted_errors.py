@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-import sm_ppi.debias.methods
+import sm_ppi.debias.estimate
 import sm_ppi.rts.results
 import sm_ppi.wang.corrections
 from sm_ppi import DML, RTSTest, WangOLS, datasets, rts
@@ -77,7 +77,7 @@ def test_subsamples_without_the_rank_transform(monkeypatch):
 
 
 def test_forgotten_phantom_mistake(monkeypatch):
-    monkeypatch.setattr(sm_ppi.debias.methods, "phantom_mistake", lambda *arguments: None)
+    monkeypatch.setattr(sm_ppi.debias.estimate, "phantom_mistake", lambda *arguments: 0)
     assert "std.error" in failing(fit("logit", "tuned"))
 
 

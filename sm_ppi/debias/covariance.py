@@ -1,0 +1,17 @@
+"""The types of covariance."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Covariance:
+    is_jackknife: bool = True  # else the papers' plain sandwich
+    is_model_based: bool = False
+
+
+COVARIANCES = {
+    "HC3": Covariance(),
+    "HC0": Covariance(is_jackknife=False),
+    "cluster": Covariance(),
+    "nonrobust": Covariance(is_model_based=True),
+}

@@ -1,0 +1,25 @@
+"""Least squares."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sm_ppi.equations.base import Equation
+from sm_ppi.numerics.linalg import whitening
+from sm_ppi.numerics.linearization import Linearization, ScalarLinearization
+from sm_ppi.numerics.rows import Rows, Source, Sums, sum_blocks
+from sm_ppi.sampling.sample import Description
+
+
+@dataclass(frozen=True)
+class LeastSquares(Equation):
+    def solve(self, source: Source, guide: Rows, about: Description, rows: str) -> Linearization:
+        basis = whitening(guide.exog, guide.weights, about.columns)
+        return ScalarLinearization(np.zeros(len(basis)), basis, basis, is_orthonormal=True)
+
+    def dispersion(self, params: np.ndarray, source: Source) -> float:
+        def of_block(block: Rows) -> Sums:
+            return len(block), np.sum((block.endog - block.exog[:, : len(params)] @ params) ** 2)
+
+        count, squares = sum_blocks(source, of_block)
+        return squares / (count - len(params))

@@ -1,0 +1,120 @@
+"""A block of rows, linearized: each row's weighted score s and Jacobian J = -ds/dparams."""
+
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+import numpy as np
+
+from sm_ppi.numerics.linalg import FULL_LEVERAGE, psd_root, row_norms
+from sm_ppi.numerics.rows import Sums
+
+
+class Scores(Protocol):
+    def normal_equations(self) -> Sums:
+        """The sums of J and of s."""
+
+    def after(self, step: np.ndarray) -> Self:
+        """With the scores ``s - J step``."""
+
+    def vectors(self) -> np.ndarray:
+        """Each s, as a row."""
+
+    def applied(self, vectors: np.ndarray) -> np.ndarray:
+        """Each J times its row of ``vectors``."""
+
+    def leverages(self) -> np.ndarray:
+        """The trace of each J."""
+
+    def roots(self) -> np.ndarray:
+        """For each row a matrix R with ``J = R'R``."""
+
+    def left_out(self, jackknife: bool) -> tuple[np.ndarray, np.ndarray]:
+        """What ``left_out`` gives for these rows, where the Hessian is the identity."""
+
+
+def left_out(
+    scores: np.ndarray, roots: np.ndarray, jackknife: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each unit's change ``(I - R'R)^-1 s``, and as rows the directions that rest on one unit."""
+    _, sizes, directions = np.linalg.svd(roots, full_matrices=False)
+    spare = 1 - sizes**2
+    alone = spare < FULL_LEVERAGE
+    factors = np.where(alone, 0, 1 / np.where(alone, 1, spare) if jackknife else 1)
+    along = (factors - 1) * np.einsum("gik,gk->gi", directions, scores)
+    return scores + np.einsum("gi,gik->gk", along, directions), directions[alone]
+
+
+@dataclass(frozen=True)
+class ScalarScores:
+    """The fast case: ``s = errors * design`` and ``J = masses * design design'``."""
+
+    design: np.ndarray
+    errors: np.ndarray
+    masses: np.ndarray | None  # None for 1
+
+    def _scaled(self, values: np.ndarray) -> np.ndarray:
+        return values if self.masses is None else self.masses * values
+
+    def normal_equations(self) -> Sums:
+        rooted = self.roots()[:, 0]
+        return rooted.T @ rooted, self.errors @ self.design
+
+    def after(self, step: np.ndarray) -> "ScalarScores":
+        errors = self.errors - self._scaled(self.design @ step)
+        return ScalarScores(self.design, errors, self.masses)
+
+    def vectors(self) -> np.ndarray:
+        return self.design * self.errors[:, None]
+
+    def less(self, other: "ScalarScores") -> np.ndarray:
+        return self.design * (self.errors - other.errors)[:, None]
+
+    def applied(self, vectors: np.ndarray) -> np.ndarray:
+        return self.design * self._scaled(np.einsum("ij,ij->i", self.design, vectors))[:, None]
+
+    def leverages(self) -> np.ndarray:
+        return self._scaled(row_norms(self.design))
+
+    def roots(self) -> np.ndarray:
+        design = self.design
+        return (design if self.masses is None else design * np.sqrt(self.masses)[:, None])[:, None]
+
+    def left_out(self, jackknife: bool) -> tuple[np.ndarray, np.ndarray]:
+        spare, errors, lone = 1 - self.leverages(), self.errors, self.design[:0]
+        if spare.min(initial=1) < FULL_LEVERAGE:
+            alone = spare < FULL_LEVERAGE
+            lone = self.design[alone] / np.sqrt(row_norms(self.design[alone]))[:, None]
+            spare, errors = np.where(alone, 1, spare), np.where(alone, 0, errors)
+        return self.design * (errors / spare if jackknife else errors)[:, None], lone
+
+
+@dataclass(frozen=True)
+class VectorScores:
+    """Any scores whose Jacobians are symmetric and positive semidefinite."""
+
+    scores: np.ndarray
+    jacobians: np.ndarray
+
+    def normal_equations(self) -> Sums:
+        return self.jacobians.sum(axis=0), self.scores.sum(axis=0)
+
+    def after(self, step: np.ndarray) -> "VectorScores":
+        return VectorScores(self.scores - self.jacobians @ step, self.jacobians)
+
+    def vectors(self) -> np.ndarray:
+        return self.scores
+
+    def less(self, other: "VectorScores") -> np.ndarray:
+        return self.scores - other.scores
+
+    def applied(self, vectors: np.ndarray) -> np.ndarray:
+        return np.einsum("ijk,ik->ij", self.jacobians, vectors)
+
+    def leverages(self) -> np.ndarray:
+        return np.einsum("ijj->i", self.jacobians)
+
+    def roots(self) -> np.ndarray:
+        return psd_root(self.jacobians).mT
+
+    def left_out(self, jackknife: bool) -> tuple[np.ndarray, np.ndarray]:
+        return left_out(self.scores, self.roots(), jackknife)
