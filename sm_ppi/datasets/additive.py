@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sm_ppi.tables.containers import unwrap
 from sm_ppi.wang.smoothing_spline import TRACE, penalty_for_trace, smoothing_basis
 from sm_ppi.wang.splines import LINE_COLUMNS, PenalizedFit, distinct_values
 
@@ -26,7 +27,7 @@ class AdditiveModel:
     """
 
     def __init__(self, endog: ArrayLike, exog: ArrayLike) -> None:
-        y, columns = np.asarray(endog, dtype=float), _columns(exog)
+        y, columns = np.asarray(unwrap(endog, "endog"), dtype=float), _columns(exog)
         if y.shape != columns.shape[1:] or not np.isfinite(y).all():
             raise ValueError("'endog' must hold one finite number for each row of 'exog'.")
 
@@ -69,7 +70,7 @@ class AdditiveModel:
 
 
 def _columns(exog: ArrayLike) -> np.ndarray:
-    matrix = np.asarray(exog, dtype=float)
+    matrix = np.asarray(unwrap(exog, "exog"), dtype=float)
     if matrix.ndim != 2 or not np.isfinite(matrix).all():
         raise ValueError("'exog' must be a matrix of finite numbers. Drop rows with missing ones.")
     return matrix.T

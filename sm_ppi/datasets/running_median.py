@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sm_ppi.tables.containers import unwrap
+
 
 def tukey_3rs3r(values: ArrayLike) -> np.ndarray:
     """Smooth a sequence by running medians of three, split its flat peaks, and smooth it again.
@@ -16,7 +18,7 @@ def tukey_3rs3r(values: ArrayLike) -> np.ndarray:
     >>> datasets.tukey_3rs3r([1, 5, 3, 3, 1, 1, 4, 4, 2, 9])
     array([3., 3., 3., 3., 3., 4., 4., 4., 4., 4.])
     """
-    sequence = np.array(values, dtype=float)
+    sequence = np.array(unwrap(values, "values"), dtype=float)
     if sequence.ndim != 1 or not np.isfinite(sequence).all():
         raise ValueError(
             "'values' must be one sequence of finite numbers. "

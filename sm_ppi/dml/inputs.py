@@ -10,7 +10,8 @@ import pandas as pd
 from sm_ppi.formula.complete import complete_design
 from sm_ppi.formula.factors import Factor
 from sm_ppi.formula.parsing import parse_terms, split_formula
-from sm_ppi.tables.columns import as_column, as_floats, as_frame, is_dask, kind_of, no_complete_rows
+from sm_ppi.tables.arrays import as_table, column_names, complete_floats, same_rows
+from sm_ppi.tables.columns import as_column, as_frame, kind_of
 
 
 @dataclass(frozen=True)
@@ -28,66 +29,26 @@ class Variables:
 
 
 def from_arrays(endog: Any, treatment: Any, controls: Any) -> Variables:
-    given = (endog, treatment, controls)
-    indexes = [each.index for each in given if isinstance(each, pd.Series | pd.DataFrame)]
-    names = _name_of(endog, "y"), _name_of(treatment, "d")
-    table = _control_table(controls)
-    treated = _columns_of(treatment, names[1])
-    _require_one_column([name for name, _ in treated], names[1])
-    adjusted = [each for name, column in table.items() for each in _columns_of(column, str(name))]
+    given, index = same_rows({"endog": endog, "treatment": treatment, "controls": controls})
+    y, d = (as_column(given[role], role) for role in ("endog", "treatment"))
+    y_name, d_name = str(y.name or "y"), "d" if d.name in (None, "") else str(d.name)
+    treated = _columns_of(d, d_name)
+    _require_one_column([name for name, _ in treated], d_name)
+    named = zip(column_names(given["controls"]), as_table(given["controls"]).items(), strict=True)
+    adjusted = [each for name, (_, column) in named for each in _columns_of(column, name)]
+    values, kept = complete_floats([(y_name, y), *treated, *adjusted], len(y))
+    parts = values[:, 0].copy(), values[:, 1].copy(), values[:, 2:]
     control_names = [name for name, _ in adjusted]
-    all_names = [*names, *control_names]
-    columns = [as_floats(endog, names[0]), *(values for _, values in treated + adjusted)]
-
-    lengths = len(columns[0]), len(columns[1]), len(table)
-    if len(set(lengths)) > 1:
-        raise ValueError(
-            f"endog, treatment and controls must have the same rows; their lengths are {lengths}."
-        )
-    if not all(index.equals(indexes[0]) for index in indexes):
-        raise ValueError(
-            "endog, treatment and controls have different indexes, so their rows may not match. "
-            "Take them from one frame."
-        )
-    matrix = np.array(columns).T
-    kept = ~np.isnan(matrix).any(axis=1)
-    if not kept.any():
-        by_name = dict(zip(all_names, columns, strict=True))
-        raise no_complete_rows(pd.DataFrame(by_name), by_name)
-    parts = matrix[kept, 0], matrix[kept, 1], matrix[kept, 2:]
-    return Variables(*parts, *names, control_names, kept, is_pandas=bool(indexes))
+    return Variables(*parts, y_name, d_name, control_names, kept, is_pandas=index is not None)
 
 
-def _columns_of(values: Any, name: str) -> list[tuple[str, np.ndarray]]:
+def _columns_of(column: pd.Series, name: str) -> list[tuple[str, pd.Series]]:
     """A number as it is, and a factor as dummies, as a formula would have them."""
-    column = as_column(values, name)
     if kind_of(column) not in ("category", "text"):
-        return [(name, as_floats(column, name))]
-    frame = column.to_frame(name)
-    layout = complete_design(f"Q({name!r})", frame, {}, intercept=False).layout
-    dummies = layout.build(frame).items()
-    return [(label.replace(f"Q({name!r})", name), each.to_numpy()) for label, each in dummies]
-
-
-def _name_of(values: Any, default: str) -> str:
-    if isinstance(values, pd.DataFrame) and values.shape[1]:
-        return str(values.columns[0])
-    name = getattr(values, "name", None)
-    return default if name is None else str(name)
-
-
-def _control_table(controls: Any) -> pd.DataFrame:
-    if isinstance(controls, pd.Series):
-        return controls.to_frame(_name_of(controls, "x1"))
-    if isinstance(controls, Mapping) or hasattr(controls, "columns") or is_dask(controls):
-        return as_frame(controls)
-    array = np.asarray(controls)
-    if array.ndim not in (1, 2):
-        raise ValueError(
-            f"controls must be a dense table with a row for each outcome; got {type(controls)}. "
-            "To name columns of a frame, use DML.from_formula."
-        )
-    return pd.DataFrame(array).rename(columns=lambda number: f"x{number + 1}")
+        return [(name, column)]
+    frame, code = column.to_frame(name), f"Q({name!r})"
+    dummies = complete_design(code, frame, {}, intercept=False).layout.build(frame)
+    return [(label.replace(code, name), dummy) for label, dummy in dummies.items()]
 
 
 def from_formula(

@@ -58,18 +58,12 @@ def complete_design(
     if not kept.any():
         raise no_complete_rows(frame, used)
     rows = (frame[used] if kept.all() else frame.loc[kept, used]).reset_index(drop=True)
-
-    def learn(factor: Factor) -> Any:
-        factor.learn(rows)
-        factor.adopt(values := factor.values(rows))
-        return values
-
-    values = {code: learn(factor) for code, factor in factors.items()}
+    values = {code: factor.fit(rows) for code, factor in factors.items()}
     layout = Layout.plan(terms, factors, values)
     layout = layout if intercept else layout.without_intercept()
-    encoded = {code: f.require_finite(f.encode(values[code])) for code, f in factors.items()}
+    encoded = {code: f.encode_finite(values[code]) for code, f in factors.items()}
     return CompleteDesign(
-        endog=outcomes[0].require_finite(learn(outcomes[0])) if outcomes else None,
+        endog=outcomes[0].encode_finite(outcomes[0].fit(rows)) if outcomes else None,
         exog=layout.matrix(encoded, len(rows))[:],
         endog_name=left[0] if left else None,
         exog_names=layout.names,

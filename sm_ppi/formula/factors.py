@@ -6,18 +6,23 @@ from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
-from patsy.categorical import _CategoricalBox
+from patsy.builtins import C
 from patsy.util import SortAnythingKey
 
 from sm_ppi.formula.expression import Expression
 from sm_ppi.tables.columns import (
-    MAX_COLUMNS,
     as_column,
     as_floats,
     kind_of,
+    names,
     refuse_numbers_as_text,
-    too_many_columns,
+    require_width,
 )
+from sm_ppi.tables.containers import MAX_COLUMNS, unwrap
+
+_CategoricalBox = type(C([]))  # patsy has no public way to read what C() returns
+_ROWS_RETRIED = 20  # at each end of the data, to see whether a term looks at other rows
+_SAME_VALUE = 1e-9  # relative
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,7 @@ class Factor(Expression):
         if np.ndim(value) == 2 and value.shape[1] > 1:
             if self.is_outcome:
                 raise ValueError(f"the outcome {self.code!r} must be one column.")
-            return np.asarray(value, dtype=float)
+            return np.asarray(unwrap(value, self.code), dtype=float)
         column = as_column(value, self.code)
         kind = kind_of(column)
         # A gold yes/no column is a number, so that its prediction may be a probability.
@@ -71,17 +76,22 @@ class Factor(Expression):
             raise ValueError(
                 f"{self.code!r} holds lists or the like. Give one value a row."
             ) from None
-        if len(seen) > MAX_COLUMNS:
-            refuse_numbers_as_text(seen if self.is_column else [], self.code)
-            raise too_many_columns(self.code, len(seen))
+        if len(seen) > MAX_COLUMNS and self.is_column:
+            refuse_numbers_as_text(seen, self.code)
+        require_width(len(seen), self.code)
         if levels is None and kind_of(column) == "bool":
             levels = [False, True]
         order = column.cat.categories.tolist() if kind_of(column) == "category" else None
         order = order if levels is None else list(levels)
         return Coded(codes, seen.tolist(), order, levels is not None, contrast)
 
-    def adopt(self, values: np.ndarray | Coded) -> None:
-        """Fix the levels or the width, from the values on all rows."""
+    def fit(self, frame: pd.DataFrame) -> np.ndarray | Coded:
+        """Learn the state and the levels from all rows, and return the values there."""
+        self.learn(frame)
+        return self.adopt(self.values(frame))
+
+    def adopt(self, values: np.ndarray | Coded) -> np.ndarray | Coded:
+        """Fix the levels or the width from the values on all rows, and pass those on."""
         if isinstance(values, np.ndarray):
             self.width = 1 if values.ndim == 1 else values.shape[1]
         elif values.order is None:
@@ -98,6 +108,7 @@ class Factor(Expression):
                     "differ in type, spaces or encoding. Clean it with "
                     ".astype(str).str.strip().str.normalize('NFC')."
                 )
+        return values
 
     def encode(self, values: np.ndarray | Coded) -> np.ndarray:
         """Floats as they are, and categories as positions in ``levels``."""
@@ -121,13 +132,14 @@ class Factor(Expression):
             )
         return np.array([*(position[v] for v in values.seen), -1], dtype=np.int16)[values.codes]
 
-    def require_finite(self, encoded: np.ndarray) -> np.ndarray:
+    def encode_finite(self, values: np.ndarray | Coded) -> np.ndarray:
+        encoded = self.encode(values)
         if self.levels is None and self.is_column:
             return encoded
         if count := np.count_nonzero(self.undefined(encoded)):
             raise ValueError(
                 f"the term {self.code!r} is infinite or undefined in {count} rows where "
-                f"{' and '.join(map(repr, self.columns))} is present. Drop those rows, use "
+                f"{names(self.columns)} is present. Drop those rows, use "
                 "a transform that suits them (np.log1p for zeros), or compute it as a column first."
             )
         return encoded
@@ -141,11 +153,11 @@ class Factor(Expression):
         """Note whether a row's value depends on other rows, as a rank or ``pd.qcut`` does."""
         if self.is_column:
             return
-        size = min(len(frame) // 2, 20)
+        size = min(len(frame) // 2, _ROWS_RETRIED)
         try:
             self.is_rowwise = all(
-                np.allclose(self.encode(self.values(frame.iloc[rows])), encoded[rows], 1e-9, 0)
-                for rows in (slice(size), slice(len(frame) - size, None))
+                np.allclose(self.encode(self.values(frame.iloc[at])), encoded[at], _SAME_VALUE, 0)
+                for at in (slice(size), slice(len(frame) - size, None))
             )
         except ValueError:
             self.is_rowwise = False

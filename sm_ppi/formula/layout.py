@@ -13,13 +13,7 @@ import patsy
 from sm_ppi.formula.factors import Coded, Factor
 from sm_ppi.formula.parsing import Terms
 from sm_ppi.numerics.lazy_matrix import LazyMatrix, Product
-from sm_ppi.tables.columns import (
-    MAX_COLUMNS,
-    as_frame,
-    complete_rows,
-    require_columns,
-    too_many_columns,
-)
+from sm_ppi.tables.columns import as_frame, complete_rows, require_columns, require_width
 
 
 class _StandIn(patsy.EvalFactor):
@@ -54,8 +48,7 @@ class Layout:
             least += math.prod(
                 len(f.levels) - 1 if f.levels else f.width for f in (used[code] for code in term)
             )
-            if least > MAX_COLUMNS:
-                raise too_many_columns(":".join(term), least)
+            require_width(least, ":".join(term))
         examples = {
             code: patsy.builtins.C(f.levels[:1], values[code].contrast, f.levels)
             if isinstance(values[code], Coded) and f.levels
@@ -69,8 +62,7 @@ class Layout:
             )
         except patsy.PatsyError as error:
             raise ValueError(f"the formula cannot be coded: {error}") from None
-        if len(info.column_names) > MAX_COLUMNS:
-            raise too_many_columns(info.describe(), len(info.column_names))
+        require_width(len(info.column_names), info.describe())
         coded = {
             tuple(factor.code for factor in term.factors): [
                 [(f.code, getattr(s.contrast_matrices.get(f), "matrix", None)) for f in s.factors]
@@ -112,9 +104,7 @@ class Layout:
         design = np.full((len(frame), len(self.names)), np.nan)
         if complete.any():
             rows = frame[complete].reset_index(drop=True)
-            values = {
-                c: f.require_finite(f.encode(f.values(rows))) for c, f in self.factors.items()
-            }
+            values = {code: f.encode_finite(f.values(rows)) for code, f in self.factors.items()}
             design[complete] = self.matrix(values, len(rows))[:]
         return pd.DataFrame(design, index=frame.index, columns=self.names)
 

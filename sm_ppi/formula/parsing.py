@@ -10,6 +10,8 @@ from patsy.parse_formula import parse_formula
 
 Terms = list[tuple[str, ...]]  # each term is the code of its factors; () is the intercept
 
+_FRAMES_PER_TERM = 3  # patsy recurses at each +
+_MOST_TERMS = 5000  # well past the limit on a design's columns
 _QUOTED = re.compile(r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`)""")
 _INSTRUMENTS = re.compile(r"(?:^|\+)\s*\[([^~]*?)~(.*?)\]\s*(?=$|[-+])", re.DOTALL)
 
@@ -37,7 +39,7 @@ def _in_python_spelling(formula: str) -> str:
 
 def _parse(parser: Any, text: str) -> Any:
     limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(limit + 3 * min(text.count("+"), 5000))  # patsy recurses at each +
+    sys.setrecursionlimit(limit + _FRAMES_PER_TERM * min(text.count("+"), _MOST_TERMS))
     try:
         return parser(text)
     except patsy.PatsyError as error:

@@ -29,10 +29,9 @@ def predicted_values(
     rows = pd.DataFrame({name: frame[source] for name, source in sources.items()})
     rows = rows if present.all() else rows[present].reset_index(drop=True)
     bounded = [name for name in sources if name in ranges and not factor.is_cast]
-    for name in bounded:
-        rows[name] = as_floats(rows[name], sources[name])
     is_outside = np.zeros(len(rows), dtype=bool)
     for name in bounded:
+        rows[name] = as_floats(rows[name], sources[name])
         is_outside |= ~rows[name].between(*ranges[name]).to_numpy()
     # A spline is defined only between its knots; other transforms show where they fail.
     if not factor.has_spline:

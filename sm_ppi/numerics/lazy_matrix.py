@@ -1,6 +1,7 @@
 """A design matrix that is built a block of rows at a time."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -21,21 +22,15 @@ class LazyMatrix:
             for p in products
         ]
 
+    @classmethod
+    def side_by_side(cls, parts: Mapping[str, Any], shape: tuple[int, int]) -> "LazyMatrix":
+        return cls([[(name, None)] for name in parts], parts, shape)
+
     def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
         count = len(range(self.shape[0])[rows]) if isinstance(rows, slice) else len(rows)
         columns = np.empty((self.shape[1], count))
         at = 0
         for product in self.products:
-            if (
-                len(product) == 1
-                and product[0][1] is None
-                and len(self.values[product[0][0]].shape) == 1
-            ):
-                columns[at] = self.values[product[0][0]][
-                    rows
-                ]  # the common case, without the steps below
-                at += 1
-                continue
             block = None
             for code, table in product:
                 part = self.values[code][rows]

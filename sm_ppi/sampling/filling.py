@@ -6,6 +6,8 @@ import numpy as np
 
 from sm_ppi.numerics.rows import Rows, Source, Sums, sum_blocks
 
+_COLLINEAR = 1e-12  # smaller eigenvalues of the Gram matrix, against its largest, are rounding
+
 
 @dataclass(frozen=True)
 class Filler:
@@ -24,21 +26,21 @@ class Filler:
         blank = cls(is_predicted, known.mean(axis=0), scale, domain, np.empty(0))
 
         def normal_equations(block: Rows) -> Sums:
-            covariates, targets = blank._sides(block)
+            covariates, targets = blank._covariates_and_targets(block)
             complete = ~np.isnan(targets).any(axis=1)
             covariates = covariates[complete]
             return covariates.T @ covariates, covariates.T @ targets[complete]
 
         gram, cross = sum_blocks(rows, normal_equations)
-        return replace(blank, slopes=np.linalg.lstsq(gram, cross, rcond=1e-12)[0])
+        return replace(blank, slopes=np.linalg.lstsq(gram, cross, rcond=_COLLINEAR)[0])
 
-    def _sides(self, block: Rows) -> tuple[np.ndarray, np.ndarray]:
+    def _covariates_and_targets(self, block: Rows) -> tuple[np.ndarray, np.ndarray]:
         known = (block.exog[:, ~self.is_predicted] - self.center) / self.scale
         targets = np.column_stack([block.endog, block.exog[:, self.is_predicted]])
         return np.column_stack([np.ones(len(block)), known]), targets
 
     def __call__(self, block: Rows) -> Rows:
-        covariates, targets = self._sides(block)
+        covariates, targets = self._covariates_and_targets(block)
         targets = np.where(np.isnan(targets), covariates @ self.slopes, targets)
         exog = block.exog
         if self.is_predicted.any():

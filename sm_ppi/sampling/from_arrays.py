@@ -1,10 +1,11 @@
 """A sample from arrays. Large arrays are read where they lie, never copied."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from sm_ppi.numerics.lazy_matrix import LazyMatrix
 from sm_ppi.numerics.linalg import constant_columns
@@ -25,41 +26,32 @@ from sm_ppi.sampling.sample import (
     require_labels,
     require_usable_labels,
 )
-from sm_ppi.tables.arrays import Matrix, over_all_rows, require_same_index
-from sm_ppi.tables.columns import (
-    as_floats,
-    is_missing,
-)
+from sm_ppi.tables.arrays import Matrix, over_all_rows, same_rows
+from sm_ppi.tables.columns import as_floats, is_missing
 
 
 def _side_by_side(matrices: list[Matrix]) -> Any:
     if len(matrices) == 1:
         return matrices[0].values
     shape = len(matrices[0].complete), sum(len(matrix.names) for matrix in matrices)
-    parts = {str(at): matrix.values for at, matrix in enumerate(matrices)}
-    return LazyMatrix([[(key, None)] for key in parts], parts, shape)
+    return LazyMatrix.side_by_side({str(at): m.values for at, m in enumerate(matrices)}, shape)
 
 
-def _read_part(inputs: dict[str, Any], like: list[Matrix] | None) -> tuple[Any, Any, list[Matrix]]:
-    """The index, the predictions and the matrices of inputs that describe the same rows."""
-    tables = [values for values in inputs.values() if isinstance(values, pd.Series | pd.DataFrame)]
-    index = tables[0].index if tables else None
-    (first, predicted), *rest = inputs.items()
-    predicted = as_floats(predicted, first)
-    matrices: list[Matrix] = []
-    for name, values in rest:
-        if name != "endog":
-            values = np.broadcast_to(1.0, (len(predicted), 1)) if values is None else values
-            matrices.append(Matrix(values, name, like[len(matrices)] if like else None))
-        count = len(values) if name == "endog" else len(matrices[-1].complete)
-        if count != len(predicted):
-            raise ValueError(
-                f"{name!r} has {count:,} rows and {first!r} has {len(predicted):,}. "
-                "They must describe the same rows."
-            )
-    for name, values in inputs.items():
-        require_same_index(values, name, index)
-    return index, predicted, matrices
+def _read_part(
+    names: Iterable[str], tables: dict[str, Any], like: Iterable[Matrix] = ()
+) -> tuple[np.ndarray, list[Matrix]]:
+    """The predictions and the designs of these names. A design left out is a constant."""
+    first, *designs = names
+    predicted = as_floats(tables[first], first)
+    ones = np.broadcast_to(1.0, (len(predicted), 1))
+    return predicted, [
+        Matrix(tables.get(n, ones), n, twin) for n, twin in zip_longest(designs, like)
+    ]
+
+
+def _present(given: dict[str, Any]) -> dict[str, Any]:
+    """Only designs may be left out."""
+    return {n: v for n, v in given.items() if v is not None or n.startswith("predicted")}
 
 
 def _default_names(labeled: np.ndarray) -> list[str]:
@@ -72,17 +64,18 @@ def sample_from_arrays(
     endog: Any, given: dict[str, Any], given_unlabeled: dict[str, Any], options: Options
 ) -> Sample:
     """Both dicts hold the predictions, then exog, then any instruments, by argument name."""
-    outcome = str(getattr(endog, "name", None) or "y")
-    gold_values = as_floats(endog, "endog" if outcome == "y" else outcome)
-    checked = endog if isinstance(endog, pd.Series | pd.DataFrame) else gold_values
-    index, predicted, matrices = _read_part(given | {"endog": checked}, None)
+    inputs, index = same_rows(_present(given) | {"endog": endog})
+    outcome = str(getattr(inputs["endog"], "name", None) or "y")
+    gold_values = as_floats(inputs["endog"], "endog" if outcome == "y" else outcome)
+    predicted, matrices = _read_part(given, inputs)
     parts = [(predicted, matrices)]
     is_pandas = index is not None or matrices[0].is_named
     if any(values is not None for values in given_unlabeled.values()):
         for (name, values), twin in zip(given_unlabeled.items(), given.values(), strict=True):
             if values is None and twin is not None:
                 raise ValueError(f"{name} is missing. Unlabeled rows given apart need it.")
-        parts.append(_read_part(given_unlabeled, matrices)[1:])
+        apart, _ = same_rows(_present(given_unlabeled))
+        parts.append(_read_part(given_unlabeled, apart, matrices))
         index = None
     n_first, n_rows = len(predicted), sum(len(values) for values, _ in parts)
     columns = {r: over_all_rows(v, r, n_rows, index) for r, v in options.given().items()}
@@ -127,7 +120,7 @@ def sample_from_arrays(
         outcome=outcome,
         columns=names,
         n_regressors=width,
-        predicted={outcome: str(getattr(given["predicted"], "name", None) or "predicted")},
+        predicted={outcome: str(getattr(inputs["predicted"], "name", None) or "predicted")},
         outcome_is_predicted=True,
         column_is_predicted=np.zeros(len(names), dtype=bool),
         n_labeled=len(labeled),
@@ -141,7 +134,8 @@ def sample_from_arrays(
         is_pandas=is_pandas,
     )
     require_usable_labels(gold, about)
-    chances = columns.get("label_prob")
+    if (chances := columns.get("label_prob")) is not None:
+        chances = checked_probabilities(chances, "label_prob", labeled, kept)
     donors = swaps(gold.endog, proxy.endog)
     return Sample(
         about=about,
@@ -151,10 +145,8 @@ def sample_from_arrays(
         glimpse=table[origin.glimpsed],
         origin=origin,
         was_missing=np.isnan(proxy.endog),
-        label_prob=None
-        if chances is None
-        else checked_probabilities(chances, "label_prob", labeled, kept),
+        label_prob=chances,
         pairs={outcome: (gold.endog, predicted[labeled])},
         mistakes=[Mistake(gold.endog[rows], None, 1 / len(donors)) for rows in donors],
-        absorbed=[origin.codes(columns[role].to_numpy(), role) for role in absorb],
+        absorbed=[origin.codes(columns[role].array, role) for role in absorb],
     ).filled(options.domain)

@@ -11,7 +11,7 @@ from sm_ppi.numerics.rows import Rows, Stored
 from sm_ppi.sampling.mistakes import Mistake, swaps
 from sm_ppi.sampling.options import Options, checked_probabilities
 from sm_ppi.sampling.origin import Origin, stacked_column
-from sm_ppi.sampling.plan import Plan
+from sm_ppi.sampling.plan import Encoded, Plan
 from sm_ppi.sampling.sample import (
     Description,
     Sample,
@@ -26,7 +26,7 @@ from sm_ppi.tables.columns import as_codes, as_floats, kind_of, no_complete_rows
 def sample_from_frames(plan: Plan, frames: list[pd.DataFrame], options: Options) -> Sample:
     n_rows = sum(map(len, frames))
     index = frames[0].index if len(frames) == 1 else None
-    frame = model_frame(plan, frames, options, index)
+    frame = _model_frame(plan, frames, options, index)
     kept, is_labeled = plan.screen(frame)
     if len(frames) == 2:
         kept[len(frames[0]) + _repeats(plan, *frames)] = False
@@ -40,17 +40,7 @@ def sample_from_frames(plan: Plan, frames: list[pd.DataFrame], options: Options)
     require_labels(len(at), plan.predicted)
     labeled = frame.take(at).reset_index(drop=True)
 
-    found = plan.learn_gold(labeled)
-    known = {code: factor for code, factor in plan.everything.items() if not factor.is_gold}
-    for code, factor in known.items():
-        factor.learn(frame)
-        found[code] = factor.values(frame)
-        factor.adopt(found[code])
-    plan.lay_out(found)
-    encoded = plan.encode(frame, found)
-    for code, factor in known.items():
-        factor.check_rowwise(frame, encoded.values[code])
-
+    encoded = plan.learn(labeled, frame, lambda factor: factor.fit(frame))
     unlabeled = Stored(encoded.rows, ~is_labeled)
     glimpsed = unlabeled.spread(glimpse_size(len(at)))
     origin = Origin(n_rows, in_input, stored, glimpsed, index, frames)
@@ -59,9 +49,8 @@ def sample_from_frames(plan: Plan, frames: list[pd.DataFrame], options: Options)
     sample = labeled_sample(
         plan,
         labeled,
-        {code: encoded.values[code][at] for code in known},
-        proxy=encoded.rows[at],
-        was_missing=encoded.is_missing[at],
+        encoded,
+        at,
         unlabeled=unlabeled,
         glimpse=encoded.rows[glimpsed],
         origin=origin,
@@ -87,7 +76,7 @@ def _repeats(plan: Plan, data: pd.DataFrame, unlabeled: pd.DataFrame) -> np.ndar
     return at if not is_chance and data[columns].equals(unlabeled[columns].take(at)) else none
 
 
-def model_frame(
+def _model_frame(
     plan: Plan, frames: list[pd.DataFrame], options: Options, index: pd.Index | None
 ) -> pd.DataFrame:
     """The columns that the model uses, over all rows."""
@@ -97,39 +86,33 @@ def model_frame(
         for role, values in options.given().items()
         if not isinstance(values, str)
     }
+    labeled_only = plan.labeled_only(frames[1].columns) if len(frames) == 2 else set()
     for name in plan.columns:
-        is_labeled_only = name in plan.predicted or (
-            name == plan.roles.get("label_prob") and name not in frames[-1].columns
-        )
-        if name in columns:
-            continue
-        if is_labeled_only and len(frames) == 2:
+        if name not in columns and name in labeled_only:
             columns[name] = stacked_column(frames[:1], name).reindex(range(n_rows))
-        else:
+        elif name not in columns:
             columns[name] = stacked_column(frames, name)
-    if not plan.known:  # any other value in a row shows that it is not an empty one
-        flags = [frame.notna().any(axis=1) for frame in frames]
-        columns["<present>"] = pd.Series(np.where(np.concatenate(flags), 1.0, np.nan))
-    return plan.table(columns)
+    return plan.table(columns, frames)
 
 
 def labeled_sample(
     plan: Plan,
     labeled: pd.DataFrame,
-    known: Mapping[str, np.ndarray],
+    encoded: Encoded,
+    at: slice | np.ndarray,
     *,
-    proxy: Rows,
-    was_missing: np.ndarray,
     unlabeled: Any,
     glimpse: Rows,
     origin: Any,
     **counts: int,
 ) -> Sample:
-    """Add the gold side. ``known`` holds the labeled rows' values of the other factors."""
+    """Add the gold side. The labeled rows lie ``at`` these positions of ``encoded``."""
+    proxy = encoded.rows[at]
+    known = {code: encoded.values[code][at] for code in plan.known_factors}
 
     def gold_values(rows: pd.DataFrame) -> dict[str, np.ndarray]:
         factors = plan.everything.items()
-        return {c: known[c] if c in known else f.encode(f.values(rows)) for c, f in factors}
+        return known | {code: f.encode(f.values(rows)) for code, f in factors if f.is_gold}
 
     values = gold_values(labeled)
     _require_labeled_levels(plan, values)
@@ -166,6 +149,7 @@ def labeled_sample(
     chances = plan.roles.get("label_prob")
     every_row = np.arange(len(labeled))
     label_prob = checked_probabilities(labeled[chances], chances, every_row) if chances else None
+    was_missing = encoded.is_missing[at]
     return Sample(
         about, gold, proxy, unlabeled, glimpse, origin, was_missing, label_prob, pairs, mistakes
     ).filled(plan.domain)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sm_ppi.formula.factors import Factor
 from sm_ppi.numerics.rows import Rows, Stored, Sums, merge
 from sm_ppi.sampling.from_frames import labeled_sample
 from sm_ppi.sampling.options import Options
@@ -22,16 +23,11 @@ from sm_ppi.sampling.scan import (
     require_streamable,
     scan,
 )
-from sm_ppi.tables.columns import (
-    complete_rows,
-    is_dask,
-    is_missing,
-    require_columns,
-    require_comparable_ids,
-)
+from sm_ppi.tables.columns import complete_rows, is_missing, require_columns, require_comparable_ids
+from sm_ppi.tables.containers import is_dask
 
 MAX_CLUSTERS = 2_000_000
-_FAN_IN = 8
+_FAN_IN = 8  # sums merged by one task
 
 
 @dataclass(frozen=True)
@@ -47,11 +43,9 @@ class Tables:
 
         plan, tasks = self.plan, []
         constants = [dask.delayed(value, traverse=False) for value in (plan, work, *shared)]
+        wanted = [name for name in dict.fromkeys([*plan.columns, extra]) if name is not None]
         for frame, where in zip(self.frames, ("data", "unlabeled"), strict=False):
-            skipped = [] if where == "data" else [*plan.predicted]
-            if where == "unlabeled" and plan.roles.get("label_prob") not in frame.columns:
-                skipped.append(plan.roles.get("label_prob", ""))
-            wanted = [name for name in dict.fromkeys([*plan.columns, extra]) if name is not None]
+            skipped = set() if where == "data" else plan.labeled_only(frame.columns)
             read = [name for name in wanted if name not in skipped]
             require_columns(frame.columns, read, where)
             # Without covariates, other columns must tell an empty row from a missing prediction.
@@ -69,15 +63,13 @@ class Tables:
 
 
 def _run(
-    part: pd.DataFrame, wanted: list[str], skipped: list[str], plan: Plan, work: Any, *shared: Any
+    part: pd.DataFrame, wanted: list[str], skipped: set[str], plan: Plan, work: Any, *shared: Any
 ) -> Any:
     part = part.reset_index(drop=True)
     absent = pd.Series(np.broadcast_to(np.nan, len(part)), copy=False)
     columns = {name: absent if name in skipped else part[name] for name in wanted}
-    if not plan.known:
-        columns["<present>"] = np.where(part.notna().any(axis=1), 1.0, np.nan)
     try:
-        return work(plan.table(columns), plan, *shared)
+        return work(plan.table(columns, [part]), plan, *shared)
     except ValueError as error:
         error.add_note("Any count above is of one partition.")
         raise
@@ -190,25 +182,18 @@ def sample_from_partitions(plan: Plan, frames: list[Any], options: Options) -> S
     require_streamable(plan, options)
     for name in plan.known if len(frames) == 2 else ():
         require_columns(frames[1].columns, [name], "unlabeled")
-        require_same_kind([f[name]._meta_nonempty if is_dask(f) else f[name] for f in frames], name)
+        require_same_kind([_example(frame[name]) for frame in frames], name)
     tables = Tables(plan, frames)
     learn_state(plan, tables.collect)
     scans: tuple[Scan, ...] = tables.collect(scan)
     require_labels(n_labeled := sum(len(found.labeled) for found in scans), plan.predicted)
     labeled = _stacked([found.labeled for found in scans])
 
-    values = plan.learn_gold(labeled)
-    known = {code: factor for code, factor in plan.everything.items() if not factor.is_gold}
-    on_labeled = {code: factor.values(labeled) for code, factor in known.items()}
-    for code, factor in known.items():
-        seen = [found.levels[code] for found in scans if code in found.levels]
-        values[code] = merged_levels(factor, on_labeled[code], seen)
-        factor.adopt(values[code])
-    plan.lay_out(values)
-    proxy = plan.encode(labeled, on_labeled)
-    for code, factor in plan.everything.items():
-        if code in known:
-            factor.check_rowwise(labeled, proxy.values[code])
+    def fit_known(factor: Factor) -> Any:
+        return factor.adopt(merged_levels(factor, factor.values(labeled), scans))
+
+    proxy = plan.learn(labeled, labeled, fit_known)
+    for factor in plan.everything.values():
         require_rowwise(factor)
 
     # Each partition's glimpse is thinned to its share of the rows.
@@ -230,9 +215,8 @@ def sample_from_partitions(plan: Plan, frames: list[Any], options: Options) -> S
     return labeled_sample(
         plan,
         labeled,
-        {code: proxy.values[code] for code in known},
-        proxy=proxy.rows[:],
-        was_missing=proxy.is_missing,
+        proxy,
+        slice(None),
         unlabeled=Partitions(tables, drops_rows=n_dropped > 0),
         glimpse=glimpse,
         origin=PartitionOrigin(tables, chosen),
@@ -241,6 +225,13 @@ def sample_from_partitions(plan: Plan, frames: list[Any], options: Options) -> S
         n_filled=n_filled,
         n_clipped=n_clipped,
     )
+
+
+def _example(column: Any) -> pd.Series:
+    """The column if it is in memory, and otherwise made-up values of its type."""
+    from dask.dataframe.utils import make_meta, meta_nonempty
+
+    return meta_nonempty(make_meta(column)) if is_dask(column) else column
 
 
 def _repairs(part: pd.DataFrame, plan: Plan) -> Sums:

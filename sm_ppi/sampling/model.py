@@ -9,10 +9,12 @@ from sm_ppi.formula.names import Labels, NamedModel
 from sm_ppi.numerics.linalg import constant_columns
 from sm_ppi.sampling.from_arrays import sample_from_arrays
 from sm_ppi.sampling.from_frames import sample_from_frames
+from sm_ppi.sampling.from_partitions import sample_from_partitions
 from sm_ppi.sampling.options import Options
 from sm_ppi.sampling.plan import Plan
 from sm_ppi.sampling.sample import Sample
-from sm_ppi.tables.columns import as_frame, is_dask
+from sm_ppi.tables.columns import as_frame
+from sm_ppi.tables.containers import is_dask, unwrap
 from sm_ppi.tables.scope import caller_namespace
 
 
@@ -101,20 +103,10 @@ class SampleModel(NamedModel):
                 "DataFrame. If the data fits in memory, call .compute() on it."
             )
         tables = [table if is_dask(table) else as_frame(table) for table in tables]
-        plan = Plan(
-            formula,
-            tables[0].columns,
-            predicted,
-            caller_namespace(),
-            options,
-            self._has_instruments,
-        )
-        if any(map(is_dask, tables)):
-            from sm_ppi.sampling.from_partitions import sample_from_partitions
-
-            self._adopt(sample_from_partitions(plan, tables, options))
-        else:
-            self._adopt(sample_from_frames(plan, tables, options))
+        available, namespace = tables[0].columns, caller_namespace()
+        plan = Plan(formula, available, predicted, namespace, options, self._has_instruments)
+        read = sample_from_partitions if any(map(is_dask, tables)) else sample_from_frames
+        self._adopt(read(plan, tables, options))
         self.formula = formula
         return self
 
@@ -148,4 +140,4 @@ class SampleModel(NamedModel):
 
     def predict(self, params: Any, exog: Any = None) -> np.ndarray:
         """The linear predictor at a numeric design, or at the labeled rows."""
-        return np.asarray(self.exog if exog is None else exog) @ np.asarray(params)
+        return np.asarray(self.exog if exog is None else unwrap(exog, "exog")) @ np.asarray(params)

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from sm_ppi.tables.arrays import as_table
 from sm_ppi.tables.columns import as_floats
+from sm_ppi.tables.containers import has_index, unwrap
 
 LABEL_RULES = ("estimate", "equal")
+_FEWEST_ROWS = 5  # a shorter list holds factors, not one factor's values
 
 
 @dataclass(frozen=True)
@@ -32,15 +34,17 @@ class Options:
         absorb = self.absorb
         if absorb is None:
             return []
-        if isinstance(absorb, pd.DataFrame):
-            return [column for _, column in absorb.items()]
-        if isinstance(absorb, np.ndarray) and absorb.ndim == 2:
-            return list(absorb.T)
-        if not isinstance(absorb, list | tuple):
+        if isinstance(absorb, str):
             return [absorb]
+        if not isinstance(absorb, list | tuple):
+            if (table := unwrap(absorb, "absorb")).ndim == 1:
+                return [absorb]
+            return [
+                each if has_index(absorb) else each.array for _, each in as_table(table).items()
+            ]
         # A factor's own values repeat, and names do not.
         are_names = all(isinstance(each, str) for each in absorb) and len({*absorb}) == len(absorb)
-        is_several = len(absorb) < 5 or are_names or not np.isscalar(absorb[0])
+        is_several = len(absorb) < _FEWEST_ROWS or are_names or not np.isscalar(absorb[0])
         return list(absorb) if is_several else [absorb]
 
     def given(self) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """How a formula turns any table of rows into numbers, with gold or with predicted values."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,6 +66,7 @@ class Plan:
         self.predicted = self._pairs(predicted, available)
         for factor in self.everything.values():
             factor.is_gold = any(name in self.predicted for name in factor.columns)
+        self.known_factors = {c: f for c, f in self.everything.items() if not f.is_gold}
         used = [name for factor in self.everything.values() for name in factor.columns]
         needed = [name for factor in self.everything.values() for name in factor.required]
         needed += [n for role, n in self.roles.items() if role not in ("weights", "label_prob")]
@@ -125,8 +126,16 @@ class Plan:
         is_transformed = any(f.is_gold and not f.is_column for f in self.everything.values())
         return is_transformed or (self.outcome.is_gold and not np.isinf(self.domain).all())
 
-    def table(self, columns: dict[str, Any]) -> pd.DataFrame:
-        """The model's columns as one frame. Blank text is no label and no prediction."""
+    def labeled_only(self, unlabeled_columns: Iterable[Any]) -> set[str]:
+        """The columns that are not read from a table of unlabeled rows."""
+        chances = {self.roles["label_prob"]} if "label_prob" in self.roles else set()
+        return {*self.predicted} | (chances - {*unlabeled_columns})
+
+    def table(self, columns: dict[str, Any], frames: list[pd.DataFrame]) -> pd.DataFrame:
+        """The model's columns of ``frames`` as one. Blank text is no label and no prediction."""
+        if not self.known:  # any other value in a row shows that it is not an empty one
+            is_present = np.concatenate([frame.notna().any(axis=1) for frame in frames])
+            columns["<present>"] = np.where(is_present, 1.0, np.nan)
         for name in [*self.predicted, *self.predicted.values()]:
             if kind_of(column := columns[name]) in ("text", "category"):
                 blanks = [v for v in column.unique() if isinstance(v, str) and not v.strip()]
@@ -145,20 +154,33 @@ class Plan:
     def kept_rows(self, frame: pd.DataFrame) -> pd.DataFrame:
         return frame[self.screen(frame)[0]].reset_index(drop=True)
 
-    def learn_gold(self, labeled: pd.DataFrame) -> dict[str, np.ndarray | Coded]:
+    def learn(
+        self, labeled: pd.DataFrame, rows: pd.DataFrame, fit_known: Callable[[Factor], Any]
+    ) -> Encoded:
+        """Fix every factor's levels and the design's columns, and encode ``rows``.
+
+        ``fit_known`` fits a factor that has no gold column, and returns its values on ``rows``.
+        """
+        values = self._learn_gold(labeled)
+        values |= {code: fit_known(factor) for code, factor in self.known_factors.items()}
+        self._lay_out(values)
+        encoded = self.encode(rows, values)
+        for code, factor in self.known_factors.items():
+            factor.check_rowwise(rows, encoded.values[code])
+        return encoded
+
+    def _learn_gold(self, labeled: pd.DataFrame) -> dict[str, np.ndarray | Coded]:
         """Fit the state of the factors that have gold columns, which only these rows hold."""
         values = {}
         for code, factor in self.everything.items():
             if factor.is_gold:
-                factor.learn(labeled)
-                factor.adopt(found := factor.values(labeled))
-                factor.check_rowwise(labeled, factor.require_finite(factor.encode(found)))
+                values[code] = factor.fit(labeled)
+                factor.check_rowwise(labeled, factor.encode_finite(values[code]))
                 if not factor.is_rowwise:
                     raise ValueError(
                         f"the term {code!r} depends on other rows, whose gold values are unknown. "
                         "Use a transform of single values, such as np.log, or fixed cut points."
                     )
-                values[code] = found
         for name, prediction in self.predicted.items():
             require_like_spellings(labeled, name, prediction)
             if kind_of(labeled[name]) in ("integer", "float"):
@@ -166,7 +188,7 @@ class Plan:
                 self.ranges[name] = floats.min(), floats.max()
         return values
 
-    def lay_out(self, values: Mapping[str, np.ndarray | Coded]) -> None:
+    def _lay_out(self, values: Mapping[str, np.ndarray | Coded]) -> None:
         """Fix the columns, once every factor has its levels."""
         self.layouts = []
         for terms in filter(None, [self.terms, self.instruments]):
@@ -178,12 +200,9 @@ class Plan:
             raise ValueError("the model has no coefficients. Add a regressor, or write y ~ 1.")
         self.products = [product for layout in self.layouts for product in layout.products]
         self.names = [name for layout in self.layouts for name in layout.names]
-        self.column_is_predicted = np.repeat(
-            np.array(
-                [any(self.factors[c].is_gold for c, _ in p) for p in self.products], dtype=bool
-            ),
-            [layout.width(product) for layout in self.layouts for product in layout.products],
-        )
+        is_gold = [any(self.factors[code].is_gold for code, _ in p) for p in self.products]
+        widths = [layout.width(product) for layout in self.layouts for product in layout.products]
+        self.column_is_predicted = np.repeat(np.array(is_gold, dtype=bool), widths)
 
     def matrix(self, values: Mapping[str, np.ndarray], n_rows: int) -> LazyMatrix:
         return LazyMatrix(self.products, values, (n_rows, len(self.names)))
@@ -200,7 +219,7 @@ class Plan:
                 is_missing |= factor.undefined(values[code])
             else:
                 found = factor.values(frame) if known is None else known[code]
-                values[code] = factor.require_finite(factor.encode(found))
+                values[code] = factor.encode_finite(found)
         endog = values[self.outcome.code]
         if self.outcome.is_gold:
             endog, moved = clipped_to_domain(endog, self.domain)

@@ -1,21 +1,24 @@
 """What a formula must learn from partitions that never meet: levels and transforms' state."""
 
 import copy
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import patsy
 
 from sm_ppi.formula.factors import Coded, Factor
 from sm_ppi.formula.transforms import Standardize
 from sm_ppi.numerics.rows import Rows, Stored
 from sm_ppi.sampling.options import Options, checked_probabilities
 from sm_ppi.sampling.plan import Plan
-from sm_ppi.tables.columns import MAX_COLUMNS, complete_rows, kind_of, too_many_columns
+from sm_ppi.tables.columns import complete_rows, kind_of, require_width
 
 _GLIMPSE_SHARE = 1000  # rows kept from each partition
+_SPLINES = [spline.__patsy_stateful_transform__ for spline in (patsy.bs, patsy.cr, patsy.cc)]
 
 
 @dataclass(frozen=True)
@@ -40,9 +43,9 @@ def scan(part: pd.DataFrame, plan: Plan) -> Scan:
     if name := plan.roles.get("label_prob"):
         checked_probabilities(rows[name], name, is_labeled[kept])
     levels = {}
-    for code, factor in plan.everything.items():
+    for code, factor in plan.known_factors.items():
         is_number = factor.is_column and kind_of(rows[factor.columns[0]]) in ("integer", "float")
-        if factor.is_gold or is_number or not len(rows):
+        if is_number or not len(rows):
             continue
         if isinstance(found := factor.values(rows), Coded):
             levels[code] = replace(found, codes=found.codes[:0].copy(), contrast=None)
@@ -56,13 +59,13 @@ def scan(part: pd.DataFrame, plan: Plan) -> Scan:
     )
 
 
-def merged_levels(factor: Factor, labeled: np.ndarray | Coded, parts: list[Coded]) -> Any:
+def merged_levels(factor: Factor, labeled: np.ndarray | Coded, scans: Iterable[Scan]) -> Any:
     """The factor's values as if seen on all rows, as far as its levels go."""
     if not isinstance(labeled, Coded):
         return labeled
+    parts = [found.levels[factor.code] for found in scans if factor.code in found.levels]
     seen = list(dict.fromkeys(value for part in [labeled, *parts] for value in part.seen))
-    if len(seen) > MAX_COLUMNS:
-        raise too_many_columns(factor.code, len(seen))
+    require_width(len(seen), factor.code)
     # Partitions may each have their own categories; one that knows them all fixes the order.
     orders = (part.order for part in parts if part.order and {*part.order} >= {*seen})
     return replace(labeled, seen=seen, order=next(orders, None))
@@ -92,7 +95,7 @@ def require_rowwise(factor: Factor) -> None:
 
 def learn_state(plan: Plan, on_partitions: Callable[..., Any]) -> None:
     """Fit the transforms of covariates. Each level of nesting takes a pass."""
-    factors = [factor for factor in plan.everything.values() if not factor.is_gold]
+    factors = plan.known_factors.values()
     for depth in range(max((len(factor.calls) for factor in factors), default=0)):
         due = {f.code: list(f.calls)[depth] for f in factors if depth < len(f.calls)}
         for code, name in due.items():
@@ -108,7 +111,7 @@ def learn_state(plan: Plan, on_partitions: Callable[..., Any]) -> None:
                 if isinstance(transform, Standardize):
                     transform.merge(**state)
                 else:
-                    transform.memorize_chunk(state.pop("ends"), **state)
+                    transform.memorize_chunk(**state)
             transform.memorize_finish()
 
 
@@ -117,14 +120,14 @@ def _partial_state(part: pd.DataFrame, plan: Plan, due: dict[str, str]) -> dict[
     states = {}
     for code, name in due.items() if len(rows) else ():
         factor = copy.copy(plan.everything[code])
-        transform = factor.state[name] = type(factor.state[name])()
+        kind = type(factor.state[name])
+        learner = _SplineRange(kind()) if kind in _SPLINES else kind()
+        factor.state = factor.state | {name: learner}
         factor.memorize(name, rows)
-        held = vars(transform).get("_tmp", {})
-        if isinstance(transform, Standardize):
-            states[code] = vars(transform)
-        elif _needs_only_its_range(held.get("args")):
-            values = np.concatenate(held["xs"])
-            states[code] = held["args"] | {"ends": np.array([values.min(), values.max()])}
+        if isinstance(learner, Standardize):
+            states[code] = vars(learner)
+        elif isinstance(learner, _SplineRange) and learner.suffices():
+            states[code] = learner.arguments
         else:
             raise _cannot_stream(
                 f"the term {code!r} needs a whole column at once, so it",
@@ -133,8 +136,19 @@ def _partial_state(part: pd.DataFrame, plan: Plan, due: dict[str, str]) -> dict[
     return states
 
 
-def _needs_only_its_range(arguments: dict[str, Any] | None) -> bool:
-    """True of patsy's splines with given knots, unless they are centered on the data."""
-    if not arguments or arguments.get("knots") is None:
-        return False
-    return not isinstance(arguments.get("constraints"), str)
+@dataclass
+class _SplineRange:
+    """Stands in for a spline, and notes its arguments with only the ends of its data."""
+
+    spline: Any
+
+    def memorize_chunk(self, *args: Any, **kwargs: Any) -> None:
+        self.spline.memorize_chunk(*args, **kwargs)  # for its checks
+        given = inspect.signature(self.spline.memorize_chunk).bind(*args, **kwargs).arguments
+        values = np.asarray(given["x"])
+        self.arguments = given | {"x": np.array([values.min(), values.max()])}
+
+    def suffices(self) -> bool:
+        """Knots at quantiles, and centering, need more than the range."""
+        is_centered = isinstance(self.arguments.get("constraints"), str)
+        return self.arguments.get("knots") is not None and not is_centered

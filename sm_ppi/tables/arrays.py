@@ -1,5 +1,6 @@
 """Arrays and tables of numbers. Large arrays are read where they lie, never copied."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,91 +8,45 @@ import pandas as pd
 
 from sm_ppi.numerics.lazy_matrix import LazyMatrix
 from sm_ppi.tables.columns import (
-    MAX_COLUMNS,
     as_column,
     as_floats,
-    is_dask,
     kind_of,
+    no_complete_rows,
     refuse_infinities,
-    too_many_columns,
+    require_columns,
+    require_width,
 )
+from sm_ppi.tables.containers import has_index, unwrap
 
 
-class Matrix:
-    """A design as the user gave it: its values, its columns' names and its complete rows."""
+def as_table(values: Any, name: str = "data") -> pd.DataFrame:
+    """Any input as a DataFrame with one row per observation."""
+    return pd.DataFrame(unwrap(values, name), copy=False)
 
-    def __init__(self, values: Any, name: str, like: "Matrix | None" = None) -> None:
-        if is_dask(values):
-            raise ValueError(f"{name!r} is a Dask collection; only from_formula can stream one.")
-        values = values.to_pandas() if hasattr(values, "to_pandas") else values
-        values = values.to_frame(values.name or "x1") if isinstance(values, pd.Series) else values
-        self.is_named = isinstance(values, pd.DataFrame)
-        if not self.is_named:
-            values = values.toarray() if hasattr(values, "toarray") else _as_array(values)
-            values = values[:, None] if values.ndim == 1 else values
-        if values.ndim != 2:
-            raise ValueError(f"{name!r} must have rows and columns; its shape is {values.shape}.")
-        if values.shape[1] > MAX_COLUMNS:
-            raise too_many_columns(name, values.shape[1])
-        self.names = [f"x{at + 1}" for at in range(values.shape[1])]
-        if self.is_named:
-            self.names = [str(column) for column in values.columns]
-            if repeated := [column for column in self.names if self.names.count(column) > 1]:
-                raise ValueError(f"{name!r} has several columns named {repeated[0]!r}.")
-        if like is not None:
-            values = self._ordered_like(values, name, like)
-        self.values: Any = values
-        if self.is_named or values.dtype.kind != "f":
-            self._read_columns(pd.DataFrame(values))
-        else:
-            self._find_gaps(name)
 
-    def _ordered_like(self, values: Any, name: str, like: "Matrix") -> Any:
-        both_named = self.is_named and like.is_named
-        if len(self.names) != len(like.names) or (both_named and {*self.names} != {*like.names}):
+def column_names(table: Any) -> list[str]:
+    """The names of an unwrapped input's columns: its own, or else x1, x2, ..."""
+    if isinstance(table, pd.DataFrame):
+        return [str(column) for column in table.columns]
+    if table.ndim == 1:
+        return [str(getattr(table, "name", None) or "x1")]
+    return [f"x{at + 1}" for at in range(table.shape[1])]
+
+
+def same_rows(inputs: Mapping[str, Any]) -> tuple[dict[str, Any], pd.Index | None]:
+    """Unwrap inputs that describe the same rows. Also returns their index, if they have one."""
+    tables = {name: unwrap(values, name) for name, values in inputs.items()}
+    first, index = next(iter(tables)), None
+    for name, table in tables.items():
+        if len(table) != len(tables[first]):
             raise ValueError(
-                f"{name!r} has the {len(self.names)} columns {self.names[:8]}, but the labeled "
-                f"rows have the {len(like.names)} columns {like.names[:8]}. Give both the same."
+                f"{name!r} has {len(table):,} rows and {first!r} has {len(tables[first]):,}. "
+                "They must describe the same rows."
             )
-        order = [self.names.index(column) for column in like.names] if both_named else None
-        self.names = like.names
-        return values if order is None else values.iloc[:, order]
-
-    def _read_columns(self, frame: pd.DataFrame) -> None:
-        for name, (_, column) in zip(self.names, frame.items(), strict=True):
-            if kind_of(column) == "category" and column.nunique() > 2:
-                raise ValueError(
-                    f"{name!r} is a factor, and an array's columns are numbers. Use from_formula, "
-                    "pd.get_dummies, or astype(float) if it is a number."
-                )
-        columns = {n: as_floats(c, n) for n, (_, c) in zip(self.names, frame.items(), strict=True)}
-        self.values = LazyMatrix([[(name, None)] for name in columns], columns, frame.shape)
-        self.complete = np.ones(len(frame), dtype=bool)
-        for column in columns.values():
-            self.complete &= ~np.isnan(column)
-
-    def _find_gaps(self, name: str) -> None:
-        self.complete = np.ones(len(self.values), dtype=bool)
-        with np.errstate(all="ignore"):
-            if np.isfinite(_sum_of_all(self.values)):
-                return
-        for label, column in zip(self.names, self.values.T, strict=True):
-            refuse_infinities(column, f"{name} column {label}")
-            self.complete &= ~np.isnan(column)
-
-
-def _as_array(values: Any) -> np.ndarray:
-    if np.ma.isMaskedArray(values):
-        return np.ma.filled(values.astype(float), np.nan)
-    return np.asarray(values)
-
-
-def _sum_of_all(values: np.ndarray) -> float:
-    """Finite only if every value is; BLAS reads memory faster than ``sum`` does."""
-    if values.flags.forc and values.dtype == float:
-        flat = values.ravel(order="K")
-        return flat @ flat
-    return values.sum()
+        if has_index(inputs[name]):
+            require_same_index(table, name, index)
+            index = table.index
+    return tables, index
 
 
 def over_all_rows(values: Any, name: str, n_rows: int, index: pd.Index | None) -> pd.Series:
@@ -112,9 +67,79 @@ def over_all_rows(values: Any, name: str, n_rows: int, index: pd.Index | None) -
 
 
 def require_same_index(values: Any, name: str, index: pd.Index | None) -> None:
-    has_index = isinstance(values, pd.Series | pd.DataFrame) and index is not None
-    if has_index and not values.index.equals(index):
+    if index is not None and has_index(values) and not unwrap(values, name).index.equals(index):
         raise ValueError(
-            f"the index of {name!r} differs from that of the other inputs, so its rows could be "
-            "matched in two ways. Reindex it, or pass .to_numpy() to match by position."
+            f"the index of {name!r} differs from that of the other inputs. With different indexes "
+            "rows can be matched in two ways. Reindex it, or pass .to_numpy() to match by position."
         )
+
+
+def complete_floats(columns: list[tuple[str, Any]], n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """A copy of the rows that have a number in all the named columns, and flags of those rows."""
+    values = np.empty((n_rows, len(columns)), order="F")
+    for at, (name, column) in enumerate(columns):
+        values[:, at] = as_floats(column, name)
+    kept = ~np.isnan(values).any(axis=1)
+    if not kept.any():
+        frame = pd.DataFrame({name: values[:, at] for at, (name, _) in enumerate(columns)})
+        raise no_complete_rows(frame, frame.columns)
+    return values[kept], kept
+
+
+class Matrix:
+    """A design: its values, its columns' names and its complete rows.
+
+    ``like`` is the labeled rows' design, whose columns this one must have.
+    """
+
+    def __init__(self, values: Any, name: str, like: "Matrix | None" = None) -> None:
+        table = unwrap(values, name)
+        self.is_named, self.names = not isinstance(table, np.ndarray), column_names(table)
+        require_width(len(self.names), name)
+        if self.is_named:
+            require_columns(self.names, self.names, repr(name))
+            table = pd.DataFrame(table).set_axis(self.names, axis=1)
+        elif table.ndim == 1:
+            table = table[:, None]
+        self.values: Any = table
+        if like is not None:
+            self._order_like(like, name)
+        self.complete = np.ones(len(table), dtype=bool)
+        if self.is_named or table.dtype.kind != "f":
+            self._read_columns()
+        elif not _is_surely_finite(table):
+            for label, column in zip(self.names, table.T, strict=True):
+                refuse_infinities(column, f"{name} column {label}")
+                self.complete &= ~np.isnan(column)
+
+    def _order_like(self, like: "Matrix", name: str) -> None:
+        both_named = self.is_named and like.is_named
+        if len(self.names) != len(like.names) or (both_named and {*self.names} != {*like.names}):
+            raise ValueError(
+                f"{name!r} has the {len(self.names)} columns {self.names[:8]}, but the labeled "
+                f"rows have the {len(like.names)} columns {like.names[:8]}. Give both the same."
+            )
+        self.names = like.names
+        if both_named:
+            self.values = self.values[like.names]
+
+    def _read_columns(self) -> None:
+        frame, columns = pd.DataFrame(self.values, copy=False), {}
+        for name, (_, column) in zip(self.names, frame.items(), strict=True):
+            if kind_of(column) == "category" and column.nunique() > 2:
+                raise ValueError(
+                    f"{name!r} is a factor, and an array's columns are numbers. Use from_formula, "
+                    "pd.get_dummies, or astype(float) if it is a number."
+                )
+            columns[name] = as_floats(column, name)
+            self.complete &= ~np.isnan(columns[name])
+        self.values = LazyMatrix.side_by_side(columns, frame.shape)
+
+
+@np.errstate(all="ignore")
+def _is_surely_finite(values: np.ndarray) -> bool:
+    """A sum is finite only if every value is; BLAS reads memory faster than ``sum`` does."""
+    if values.flags.forc and values.dtype == float:
+        flat = values.ravel(order="K")
+        return np.isfinite(flat @ flat)
+    return np.isfinite(values.sum())

@@ -4,7 +4,8 @@ import datetime
 import difflib
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable
 from numbers import Number
 from typing import Any
 
@@ -12,47 +13,38 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from sm_ppi.tables.containers import MAX_COLUMNS, unwrap
 from sm_ppi.tables.scope import caller_namespace
 
-MAX_COLUMNS = 2000
+_TEXTS_INSPECTED = 1000
+_LARGEST_EXACT_FLOAT = 2**53
 _NUMBER_AS_TEXT = re.compile(r"\s*[-+($€£]*\s*(\d[\d,.' ]*|[.,]\d+)([eE][-+]?\d+)?\s*[%)$€£]?\s*")
 _R_INTEGER_NA = -(2**31)  # as reticulate and rpy2 hand it over
 _NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 
 
-def is_dask(data: Any) -> bool:
-    return hasattr(data, "__dask_graph__")
-
-
 def as_frame(data: Any) -> pd.DataFrame:
-    """A pandas view of a pandas, Polars or Arrow table, or of a mapping of columns."""
-    if isinstance(data, pd.DataFrame):
-        return data
-    if is_dask(data):
+    """A table whose columns have names."""
+    if not isinstance(frame := unwrap(data, "data"), pd.DataFrame):
         raise ValueError(
-            "this model cannot stream a Dask collection. If it fits in memory, pass data.compute()."
+            f"data must be a pandas, Polars or Arrow table, or a dict of columns; got {type(data)}."
         )
-    if hasattr(data, "to_pandas"):
-        return data.to_pandas(integer_object_nulls=True)  # as floats, long IDs would merge
-    if isinstance(data, Mapping) or (isinstance(data, np.ndarray) and data.dtype.names):
-        return pd.DataFrame(data)
-    raise ValueError(
-        f"data must be a pandas, Polars or Arrow table, or a dict of columns; got {type(data)}."
-    )
+    return frame
 
 
 def require_columns(available: Iterable[Any], wanted: Iterable[str], where: str = "data") -> None:
     """Refuse a wanted column that is absent, or present twice."""
     names = list(available)
+    counts = Counter(names)
     for name in wanted:
         if not isinstance(name, str):
             raise ValueError(
                 f"expected the name of a column, got {type(name).__name__}. "
                 f"Put the values in {where} and pass the column's name."
             )
-        if names.count(name) > 1:
+        if counts[name] > 1:
             raise ValueError(f"{where} has several columns named {name!r}. Keep one of them.")
-        if name not in names:
+        if name not in counts:
             folded = {re.sub(r"\W", "_", str(other).strip().lower()): other for other in names}
             close = [folded[key] for key in difflib.get_close_matches(name.lower(), folded, n=1)]
             hint = f"Did you mean {close[0]!r}?" if close else f"Its columns start {names[:8]}."
@@ -110,14 +102,7 @@ def _refuse_logical_from_r(column: pd.Series, name: Any) -> None:
 
 def as_column(values: Any, name: str) -> pd.Series:
     """A vector or a one-column table as a Series."""
-    if is_dask(values):
-        raise ValueError(f"{name!r} is a Dask collection; only from_formula can stream one.")
-    if hasattr(values, "to_pandas"):
-        values = values.to_pandas(integer_object_nulls=True)
-    if not isinstance(values, pd.Series | pd.DataFrame | pd.api.extensions.ExtensionArray):
-        values = values if isinstance(values, np.ndarray) else np.array(values, dtype=object)
-    if np.ma.isMaskedArray(values):
-        values = np.ma.filled(values.astype(float), np.nan)
+    values = unwrap(values, name)
     if values.ndim == 2 and values.shape[1] == 1:
         values = values.iloc[:, 0] if isinstance(values, pd.DataFrame) else values[:, 0]
     if values.ndim != 1:
@@ -155,7 +140,7 @@ def refuse_unless_numeric(column: pd.Series, name: str) -> None:
             "start date, or use it as a factor with C()."
         )
     if kind == "text" and column.notna().any():
-        values = column.dropna().iloc[:1000].unique()
+        values = column.dropna().iloc[:_TEXTS_INSPECTED].map(str).unique()
         refuse_numbers_as_text(values, name)
         raise ValueError(
             f"{name!r} holds text, such as {values[0]!r}, where numbers are needed. "
@@ -165,7 +150,7 @@ def refuse_unless_numeric(column: pd.Series, name: str) -> None:
 
 def refuse_numbers_as_text(distinct: Any, name: str) -> None:
     """Such a column would otherwise become a factor with one level per number."""
-    texts = [str(value) for value in distinct[:1000]]
+    texts = [str(value) for value in distinct[:_TEXTS_INSPECTED]]
     numbers = [text for text in texts if _NUMBER_AS_TEXT.fullmatch(text)]
     if numbers and 2 * len(numbers) > len(texts):
         odd = [text for text in texts if not re.fullmatch(r"-?\d*\.?\d+", text)]
@@ -191,13 +176,9 @@ def require_comparable_ids(distinct: pd.Index, name: str) -> None:
     def type_of(value: Any) -> str:
         if isinstance(value, datetime.datetime):
             return "time" if value.tzinfo is None else "time with a zone"
-        return (
-            "number"
-            if isinstance(value, Number)
-            else "text"
-            if isinstance(value, str)
-            else type(value).__name__
-        )
+        if isinstance(value, str):
+            return "text"
+        return "number" if isinstance(value, Number) else type(value).__name__
 
     examples = {type_of(value): value for value in distinct} if distinct.dtype == object else {}
     if len(examples) > 1:
@@ -205,7 +186,7 @@ def require_comparable_ids(distinct: pd.Index, name: str) -> None:
             f"the IDs in {name!r} are of several types, such as {examples}, so one group could "
             "count as two. Give them one type."
         )
-    if distinct.dtype.kind == "f" and np.abs(distinct.to_numpy()).max(initial=0) >= 2**53:
+    if distinct.dtype.kind == "f" and (abs(distinct) >= _LARGEST_EXACT_FLOAT).any():
         raise ValueError(
             f"the IDs in {name!r} are floats too long to be exact, so groups may have merged. "
             "Read the column as text or as integers."
@@ -230,12 +211,13 @@ def no_complete_rows(frame: pd.DataFrame, names: Iterable[str]) -> ValueError:
     )
 
 
-def too_many_columns(term: str, count: int) -> ValueError:
-    return ValueError(
-        f"{term!r} would take the design to {count:,} columns or more; the limit is "
-        f"{MAX_COLUMNS:,}. If it is an ID, pass it as absorb= or as cluster groups; "
-        "otherwise merge its rare levels."
-    )
+def require_width(count: int, term: str) -> None:
+    if count > MAX_COLUMNS:
+        raise ValueError(
+            f"{term!r} would take the design to {count:,} columns or more; the limit is "
+            f"{MAX_COLUMNS:,}. If it is an ID, pass it as absorb= or as cluster groups; "
+            "otherwise merge its rare levels."
+        )
 
 
 def names(columns: Any) -> str:

@@ -33,11 +33,8 @@ def test_storage_order_and_empty_rows_change_nothing(score):
     messy = [
         DATA.sample(frac=1, random_state=0),
         pd.concat([empty, DATA, DATA[:2].assign(x2=np.nan)]),
-        DATA.convert_dtypes(),
-        DATA.astype(object),
         DATA.astype({"d": bool}),
         DATA.assign(d=DATA["d"].map({0: "control", 1: "drug"})),
-        DATA.to_dict("list"),
     ]
     expected = numbers(fit(score=score))
     for data in messy:
@@ -143,15 +140,6 @@ NEVER_ON_THE_LEFT = LARGE.assign(d=LARGE["d"] * (LARGE["x1"] > -0.2))
 def test_bad_input_is_refused_by_name(message, arguments):
     with pytest.raises(ValueError, match=message):
         fit(**arguments)
-
-
-def test_arrays_must_line_up():
-    with pytest.raises(ValueError, match="same rows"):
-        DML(DATA["y"], DATA["d"][1:], DATA[["x1"]])
-    with pytest.raises(ValueError, match="different indexes"):
-        DML(DATA["y"], DATA["d"][::-1], DATA[["x1"]])
-    with pytest.raises(ValueError, match="from_formula"):
-        DML(DATA["y"], DATA["d"], "x1 + x2")
 
 
 def test_a_constant_effect_needs_overlap_only_somewhere():

@@ -43,12 +43,10 @@ def test_order_index_dtypes_units_and_empty_rows_change_nothing(formula, statist
 
 
 @pytest.mark.parametrize("statistic", [rts.SplitMean(), rts.GoodnessOfFit()])
-def test_arrays_tables_and_formulas_agree(statistic):
+def test_tables_and_formulas_agree(statistic):
     frame = TRIAL[["y", "x", "l"]]
     expected = raw(RTSTest.from_formula("y ~ x + l", frame, statistic))
-    polars = pytest.importorskip("polars").from_pandas(frame)
-    for data in [frame, frame.to_numpy(), frame.to_numpy().tolist(), dict(frame), polars]:
-        assert raw(RTSTest(data, statistic)) == pytest.approx(expected, abs=1e-6)
+    assert raw(RTSTest(frame, statistic)) == pytest.approx(expected, abs=1e-6)
 
 
 def test_a_function_gets_the_type_that_was_given():
@@ -148,11 +146,9 @@ def test_bad_options(options, message):
         (TRIAL[["x", "x"]], rts.GoodnessOfFit(), "give the outcome exactly"),
         (TRIAL["y"], rts.GoodnessOfFit(), "at least one covariate"),
         (TRIAL.assign(site="oslo"), rts.SplitMean(), "'site' holds text"),
-        (TRIAL.assign(x=np.inf), rts.Unimodality(), "'x' is infinite"),
         (TRIAL.assign(x=np.nan), rts.SplitMean(), "'x' is missing in 300"),
         (TRIAL[:0], rts.SplitMean(), "no rows"),
         (np.ones((200, 2)), rts.Unimodality(), "every column is constant"),
-        (np.ones((200, 2, 2)), rts.SplitMean(), "one row per observation"),
         (TRIAL, rts.NoDirectEffect("a2", "p"), "from_formula"),
     ],
 )

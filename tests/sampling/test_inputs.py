@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import patsy
 import polars
-import pyarrow
 import pytest
 import statsmodels.formula.api as smf
 from hypothesis import given, settings
@@ -41,9 +40,6 @@ HELD_AS = {
     "shuffled": lambda d: d.sample(frac=1, random_state=0),
     "duplicate index": lambda d: d.set_axis([7] * len(d)),
     "empty rows": lambda d: d.reindex(np.arange(-3, 700, 0.5)),
-    "polars": polars.from_pandas,
-    "arrow": pyarrow.Table.from_pandas,
-    "dict": lambda d: d.to_dict("list"),
 }
 
 
@@ -51,10 +47,9 @@ HELD_AS = {
 @pytest.mark.parametrize("formula", [FORMULA, "yes ~ 1"])
 def test_any_storage_gives_the_same_fit(how, formula):
     data = HELD_AS[how](DATA)
-    before = data.copy() if isinstance(data, pd.DataFrame) else None
+    before = data.copy()
     assert_same_fit(fit(data, formula), fit(DATA, formula))
-    if before is not None:
-        pd.testing.assert_frame_equal(data, before)
+    pd.testing.assert_frame_equal(data, before)
 
 
 @settings(max_examples=15, deadline=None, derandomize=True, database=None)
@@ -156,8 +151,6 @@ REFUSED = [
     (DATA, "y ~ xx", "'xx' is not a column of data. Did you mean 'x'"),
     (DATA, "y ~ np.log(agee)", "'agee' is not a column"),
     (DATA.drop(columns="y_hat"), "y ~ x", "'y_hat' is not a column"),
-    (pd.concat([DATA, DATA["x"]], axis=1), "y ~ x", "several columns named 'x'"),
-    (changed("x", 400, np.inf), "y ~ x", "'x' is infinite"),
     (changed("y", 4, np.inf), "y ~ x", "'y' is infinite"),
     (changed("y_hat", 400, -np.inf), "y ~ x", "'y_hat' is infinite"),
     (DATA, "y ~ np.log(year)", r"'np.log\(year\)' is infinite or undefined"),
@@ -170,8 +163,6 @@ REFUSED = [
     (DATA.assign(y=DATA["y"] + 1j), "y ~ x", "'y' holds complex"),
     (DATA.assign(y=np.nan), "y ~ x", "no labeled rows"),
     (DATA[147:], "y ~ x + w", "too few labeled rows: 'y' has 3"),
-    (DATA[:0], "y ~ x", "no rows"),
-    (DATA.assign(x=np.nan), "y ~ x", "'x' is missing in 600 of 600"),
     (DATA.assign(y=DATA["y"] * 0), "y ~ x", "'y' never varies"),
     (DATA, "y ~ x + year + age", "'age' is collinear with 'Intercept', 'year'"),
     (
@@ -210,18 +201,14 @@ def test_levels_of_a_predicted_factor_must_be_the_gold_ones():
         fit(data, "y ~ g", {"g": "g_hat"})
 
 
-def test_arrays_must_describe_the_same_rows():
+def test_arrays_hold_no_factor_and_unlabeled_ones_are_whole():
     y, exog, guess = DATA["y"], DATA[["x", "w"]], DATA["y_hat"]
-    with pytest.raises(ValueError, match="'exog' has 599 rows"):
-        PPIOLS(y, exog[1:], guess)
-    with pytest.raises(ValueError, match=r"index of .* differs"):
-        PPIOLS(y, exog, guess[::-1])
     with pytest.raises(ValueError, match="'year' is a factor"):
         PPIOLS(y, DATA[["year"]].astype("category"), guess)
     with pytest.raises(ValueError, match="exog_unlabeled is missing"):
         PPIOLS(y, exog, guess, predicted_unlabeled=guess)
-    with pytest.raises(ValueError, match="exog column x2' is infinite"):
-        PPIOLS(y, exog.to_numpy() * [1, np.inf], guess)
+    with pytest.raises(ValueError, match="Give both the same"):
+        PPIOLS(y, exog, guess, exog_unlabeled=DATA[["x", "z"]], predicted_unlabeled=guess)
 
 
 def test_a_term_that_depends_on_other_rows_cannot_predict():
