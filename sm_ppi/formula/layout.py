@@ -16,16 +16,6 @@ from sm_ppi.numerics.lazy_matrix import LazyMatrix, Product
 from sm_ppi.tables.columns import as_frame, complete_rows, require_columns, require_width
 
 
-class _StandIn(patsy.EvalFactor):
-    """Lets patsy lay out the columns from a factor's levels or width, without any data."""
-
-    def memorize_passes_needed(self, state: dict, eval_env: Any) -> int:
-        return 0
-
-    def eval(self, memorize_state: dict, data: Mapping[str, Any]) -> Any:
-        return data[self.code]
-
-
 @dataclass(frozen=True)
 class Layout:
     """patsy's ``DesignInfo`` as plain data, which can be pickled."""
@@ -49,13 +39,14 @@ class Layout:
                 len(f.levels) - 1 if f.levels else f.width for f in (used[code] for code in term)
             )
             require_width(least, ":".join(term))
+        # One made-up row lets patsy lay out the columns from the factors' levels and widths.
         examples = {
             code: patsy.builtins.C(f.levels[:1], values[code].contrast, f.levels)
             if isinstance(values[code], Coded) and f.levels
             else np.zeros((1, f.width))
             for code, f in used.items()
         }
-        term_list = [patsy.Term([_StandIn(code) for code in term]) for term in terms]
+        term_list = [patsy.Term([patsy.LookupFactor(code) for code in term]) for term in terms]
         try:
             (info,) = patsy.design_matrix_builders(
                 [term_list], lambda: iter([examples]), patsy.EvalEnvironment([])
@@ -64,8 +55,8 @@ class Layout:
             raise ValueError(f"the formula cannot be coded: {error}") from None
         require_width(len(info.column_names), info.describe())
         coded = {
-            tuple(factor.code for factor in term.factors): [
-                [(f.code, getattr(s.contrast_matrices.get(f), "matrix", None)) for f in s.factors]
+            tuple(factor.name() for factor in term.factors): [
+                [(f.name(), getattr(s.contrast_matrices.get(f), "matrix", None)) for f in s.factors]
                 for s in subterms
             ]
             for term, subterms in info.term_codings.items()
@@ -88,9 +79,8 @@ class Layout:
 
     def build(self, data: Any) -> pd.DataFrame:
         """The design of new rows, with NaN in a row that lacks a value."""
-        is_one_row = isinstance(data, pd.Series | dict) and not any(
-            map(np.ndim, dict(data).values())
-        )
+        is_record = isinstance(data, pd.Series | dict)
+        is_one_row = is_record and not any(map(np.ndim, dict(data).values()))
         frame = pd.DataFrame([data]) if is_one_row else as_frame(data)
         complete = np.ones(len(frame), dtype=bool)
         for factor in self.factors.values():

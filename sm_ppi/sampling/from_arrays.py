@@ -43,10 +43,11 @@ def _read_part(
     """The predictions and the designs of these names. A design left out is a constant."""
     first, *designs = names
     predicted = as_floats(tables[first], first)
-    ones = np.broadcast_to(1.0, (len(predicted), 1))
-    return predicted, [
-        Matrix(tables.get(n, ones), n, twin) for n, twin in zip_longest(designs, like)
-    ]
+    matrices = []
+    for name, twin in zip_longest(designs, like):
+        values = tables[name] if name in tables else np.broadcast_to(1.0, (len(predicted), 1))
+        matrices.append(Matrix(values, name, twin))
+    return predicted, matrices
 
 
 def _present(given: dict[str, Any]) -> dict[str, Any]:

@@ -193,8 +193,7 @@ def sample_from_partitions(plan: Plan, frames: list[Any], options: Options) -> S
         return factor.adopt(merged_levels(factor, factor.values(labeled), scans))
 
     proxy = plan.learn(labeled, labeled, fit_known)
-    for factor in plan.everything.values():
-        require_rowwise(factor)
+    require_rowwise(plan)
 
     # Each partition's glimpse is thinned to its share of the rows.
     n_unlabeled = sum(found.n_unlabeled for found in scans)

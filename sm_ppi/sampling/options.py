@@ -10,6 +10,7 @@ from sm_ppi.tables.columns import as_floats
 from sm_ppi.tables.containers import has_index, unwrap
 
 LABEL_RULES = ("estimate", "equal")
+UNBOUNDED = (-np.inf, np.inf)
 _FEWEST_ROWS = 5  # a shorter list holds factors, not one factor's values
 
 
@@ -22,7 +23,7 @@ class Options:
     absorb: Any = None
     offset: Any = None
     exposure: Any = None
-    domain: tuple[float, float] = (-np.inf, np.inf)  # of the outcome
+    domain: tuple[float, float] = UNBOUNDED  # of the outcome
 
     @property
     def label_rule(self) -> str | None:
@@ -95,6 +96,6 @@ def clipped_to_domain(
     predicted: np.ndarray, domain: tuple[float, float]
 ) -> tuple[np.ndarray, np.ndarray | bool]:
     """Predicted outcomes within the model's range, and which rows were moved."""
-    if np.isinf(domain).all():
+    if domain == UNBOUNDED:
         return predicted, False
     return np.clip(predicted, *domain), (predicted < domain[0]) | (predicted > domain[1])

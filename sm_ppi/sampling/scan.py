@@ -85,12 +85,11 @@ def require_streamable(plan: Plan, options: Options) -> None:
             raise _cannot_stream(f"{role} given as an array", "Pass the name of its column.")
 
 
-def require_rowwise(factor: Factor) -> None:
-    if not factor.is_rowwise:
-        raise _cannot_stream(
-            f"the term {factor.code!r} depends on other rows, so it",
-            "Compute it as a column first.",
-        )
+def require_rowwise(plan: Plan) -> None:
+    for code, factor in plan.known_factors.items():
+        if not factor.is_rowwise:
+            what = f"the term {code!r} depends on other rows, so it"
+            raise _cannot_stream(what, "Compute it as a column first.")
 
 
 def learn_state(plan: Plan, on_partitions: Callable[..., Any]) -> None:

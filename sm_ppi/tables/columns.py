@@ -4,7 +4,6 @@ import datetime
 import difflib
 import re
 import sys
-from collections import Counter
 from collections.abc import Iterable
 from numbers import Number
 from typing import Any
@@ -35,16 +34,15 @@ def as_frame(data: Any) -> pd.DataFrame:
 def require_columns(available: Iterable[Any], wanted: Iterable[str], where: str = "data") -> None:
     """Refuse a wanted column that is absent, or present twice."""
     names = list(available)
-    counts = Counter(names)
     for name in wanted:
         if not isinstance(name, str):
             raise ValueError(
                 f"expected the name of a column, got {type(name).__name__}. "
                 f"Put the values in {where} and pass the column's name."
             )
-        if counts[name] > 1:
+        if names.count(name) > 1:
             raise ValueError(f"{where} has several columns named {name!r}. Keep one of them.")
-        if name not in counts:
+        if name not in names:
             folded = {re.sub(r"\W", "_", str(other).strip().lower()): other for other in names}
             close = [folded[key] for key in difflib.get_close_matches(name.lower(), folded, n=1)]
             hint = f"Did you mean {close[0]!r}?" if close else f"Its columns start {names[:8]}."

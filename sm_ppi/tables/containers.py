@@ -22,7 +22,8 @@ def has_index(values: Any) -> bool:
 
 def unwrap(values: Any, name: str) -> Any:
     """A DataFrame, a Series, or a plain array of one or two dimensions. It may share memory."""
-    if isinstance(values, pd.Series | pd.DataFrame):
+    is_plain = type(values) is np.ndarray and values.ndim in (1, 2) and not values.dtype.names
+    if is_plain or isinstance(values, pd.Series | pd.DataFrame):
         return values
     if is_dask(values):
         raise ValueError(

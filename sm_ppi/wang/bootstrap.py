@@ -12,6 +12,8 @@ LARGEST_BATCH = 128
 NUMBERS_PER_BATCH = 2**23
 # The design's Gram matrix is the identity, and a resample's is near it unless it lost a column.
 SINGULAR = 1e-10
+# Past both of these, the resamples that are kept no longer stand for the rest.
+REDRAWS_PER_RESAMPLE, FEW_REDRAWS = 3, 100
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ def run_bootstrap(
         grams = resampled_grams(columns, min(batch, n_boot - n_done), rng)
         is_regular = np.linalg.eigvalsh(grams[:, :k, :k])[:, 0] > SINGULAR
         n_redrawn += int(np.sum(~is_regular))
-        if n_redrawn > max(3 * n_boot, 100):
+        if n_redrawn > max(REDRAWS_PER_RESAMPLE * n_boot, FEW_REDRAWS):
             raise _too_rare(grams[~is_regular][0, :k, :k], to_params, names)
         rows = slice(n_done, n_done := n_done + int(is_regular.sum()))
         shifts, bse[rows] = _simulate_fits(grams[is_regular], to_params, sigma, n_rows - k, rng)

@@ -15,6 +15,7 @@ from sm_ppi.wang.splines import FittedSpline, fit_line, slope_weights
 
 # Relative to the design or the outcome, anything smaller is rounding error.
 NEGLIGIBLE = 1e-7
+LINE_LEFT_OVER = 1e-4  # of the residuals, by a user's model whose solver stops early
 
 
 @dataclass(frozen=True)
@@ -73,5 +74,5 @@ def _smoother_root(
     if isinstance(fitted, FittedSpline):
         return fitted.smoother_root(predicted)
     line = fit_line(predicted, residuals).smoother_root(predicted)
-    fits_line = np.linalg.norm(residuals @ line) <= 1e-4 * np.linalg.norm(residuals)
+    fits_line = np.linalg.norm(residuals @ line) <= LINE_LEFT_OVER * np.linalg.norm(residuals)
     return line if fits_line else line[:, :0]

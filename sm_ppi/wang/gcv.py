@@ -12,6 +12,7 @@ MAX_STEPS = 200
 MAX_HALVINGS = 25
 LONGEST_STEP = 5.0
 TOLERANCE = 1e-7
+STRIDE, MAX_STRIDES = 2.0, 5
 
 
 def minimize_gcv(fit: PenalizedFit, start: float) -> float:
@@ -29,8 +30,8 @@ def minimize_gcv(fit: PenalizedFit, start: float) -> float:
         if before - score(at) <= TOLERANCE * before:
             break
     # A last stride downhill finds a minimum that lies at no penalty or at an infinite one.
-    stride = 2.0 if _derivatives(fit, np.exp(at))[0] < 0 else -2.0
-    for _ in range(5):
+    stride = STRIDE if _derivatives(fit, np.exp(at))[0] < 0 else -STRIDE
+    for _ in range(MAX_STRIDES):
         if score(at + stride) < score(at):
             at += stride
     return np.exp(at)

@@ -19,6 +19,7 @@ from sm_ppi.wang.results import WangResults
 ANALYTIC = ("analytic", "analytic_code")
 METHODS = (*ANALYTIC, "parametric", "nonparametric")
 MAX_BOOT = 100_000
+ROUNDING = 1e-13  # relative; a few hundred times a float's precision
 
 
 class WangOLS(SampleModel):
@@ -116,4 +117,4 @@ def _no_form_for(option: str) -> ValueError:
 
 def _never_varies(predicted: np.ndarray) -> bool:
     """True also where values differ by rounding error, as filled-in ones may."""
-    return bool(np.ptp(predicted) <= 1e-13 * np.abs(predicted).max())
+    return bool(np.ptp(predicted) <= ROUNDING * np.abs(predicted).max())

@@ -15,6 +15,8 @@ from sm_ppi.wang.splines import (
 
 TRACE = 5
 KNOTS_IN_BULK = 30
+BULK = 0.9  # the share of the gaps between knots that sets their scale
+WIDE_GAP = 0.75  # in thinned spacings; both ends of a wider gap stay
 
 
 def fit_smoothing_spline(x: np.ndarray, y: np.ndarray) -> FittedSpline:
@@ -66,7 +68,7 @@ def _thin(knots: np.ndarray) -> np.ndarray:
     The widest gaps are left out of the scale, since one outlier would dominate it.
     """
     gaps = np.diff(knots) ** 0.75
-    gaps *= KNOTS_IN_BULK / np.sort(gaps)[: int(0.9 * len(gaps))].sum()
+    gaps *= KNOTS_IN_BULK / np.sort(gaps)[: int(BULK * len(gaps))].sum()
     keep = np.diff(np.floor(np.cumsum(gaps)), prepend=0)[:-1] > 0
-    keep |= np.maximum(gaps[:-1], gaps[1:]) > 0.75
+    keep |= np.maximum(gaps[:-1], gaps[1:]) > WIDE_GAP
     return knots[np.r_[True, keep, True]]

@@ -14,6 +14,7 @@ from scipy.interpolate import PPoly
 LINE_COLUMNS = 2
 # With this few values a smoother may interpolate, and two near-equal ones would make it swing.
 FEW_VALUES = 10
+ROUNDING = 1e-6  # relative; predictions often pass through single precision
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def distinct_values(x: np.ndarray) -> np.ndarray:
     """The sorted values of x. Among a few, those apart only by rounding error count once."""
     values = np.unique(x)
     span = np.ptp(values)
-    is_apart = np.diff(values) > 1e-6 * np.clip(np.abs(values[1:]), 1e-6 * span, span)
+    is_apart = np.diff(values) > ROUNDING * np.clip(np.abs(values[1:]), ROUNDING * span, span)
     merged = values[np.r_[True, is_apart]]
     return merged if LINE_COLUMNS <= len(merged) <= FEW_VALUES else values
 

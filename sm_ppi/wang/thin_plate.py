@@ -17,6 +17,7 @@ from sm_ppi.wang.splines import (
 
 RANK = 10
 MAX_KNOTS = 2000
+STARTING_FREEDOM = 0.4
 
 
 def fit_thin_plate(x: np.ndarray, y: np.ndarray) -> FittedSpline:
@@ -75,4 +76,4 @@ def _starting_penalty(design: np.ndarray, penalty_root: np.ndarray) -> float:
     rough = np.sum((penalty_root @ to_centered)[:, :-1] ** 2, axis=0)
     penalties = size.mean() / rough.mean() * 10.0 ** np.arange(-20, 21)
     freedom = np.mean(size / (size + penalties[:, None] * rough), axis=1)
-    return penalties[freedom >= 0.4][-1]
+    return penalties[freedom >= STARTING_FREEDOM][-1]
