@@ -1,0 +1,233 @@
+"""Designs that break ordinary intervals. The method was built on the first setting of each.
+
+A design returns the model, the options of its fit, and what to check: a term with its true value,
+or restrictions that are all true.
+"""
+
+# ruff: noqa: E501
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+
+from sm_ppi import PPIGLM, PPIIV, PPIOLS, PPIQuantReg
+
+AVERAGE_EFFECT = "average effect"
+
+
+def table(labels, gold="y", **columns):
+    """``labels`` counts the first rows, or flags any."""
+    data = pd.DataFrame(columns)
+    data[gold] = data[gold].where(data.index < labels if np.ndim(labels) == 0 else labels)
+    return data
+
+
+def events(rng, chance, rows):
+    return (rng.random(rows) < chance).astype(float)
+
+
+def mean(data, truth, **options):
+    return PPIOLS.from_formula("y ~ 1", data, "f", **options), {}, ("Intercept", truth)
+
+
+def gross_errors(rng, rate=0.005, labels=200, times=12, shift=0):
+    y = rng.normal(50, 10, 10_000)
+    f = rng.normal(y, 3)
+    f = np.where(events(rng, rate, len(y)), times * f + shift, f)
+    return mean(table(labels, y=y, f=f), 50)
+
+
+def gross_regressor(rng, rate=0.003, labels=200, times=10, shift=20):
+    x = rng.normal(size=3000)
+    y, f = rng.normal(x), rng.normal(x, 0.3)
+    f = np.where(events(rng, rate, len(x)), times * f + shift, f)
+    return PPIOLS.from_formula("y ~ x", table(labels, "x", y=y, x=x, f=f), {"x": "f"}), {}, ("x", 1)
+
+
+def mostly_exact(rng, rate=0.02, labels=100, size=3):
+    y = rng.normal(size=3000)
+    return mean(table(labels, y=y, f=y - size * events(rng, rate, len(y))), 0)
+
+
+def rare_share(rng, share=0.01, labels=300, recall=0.5):
+    y = events(rng, share, 3000)
+    return mean(table(labels, y=y, f=events(rng, np.where(y, recall, 0.05), len(y))), share)
+
+
+def rare_in_one_group(rng, share=0.015, labels=400, groups=4):
+    g = np.arange(4000) % groups
+    y = events(rng, np.where(g == 0, share, 0.3), len(g))
+    data = table(labels, y=y, f=y * events(rng, 0.6, len(g)), g=g)
+    return PPIOLS.from_formula("y ~ 0 + C(g)", data, "f"), {}, ("C(g)[0]", share)
+
+
+def ratings(rng, each=30, shares=(0.05, 0.15, 0.8), joint=False):
+    y = rng.choice([3.0, 4.0, 5.0], 1500, p=shares)
+    data = table(5 * each, y=y, f=np.where(events(rng, 0.8, 1500), y, 5), g=np.arange(1500) % 5)
+    check = np.eye(5)[1:] if joint else ("Intercept", np.dot(shares, [3, 4, 5]))
+    return PPIOLS.from_formula("y ~ C(g)", data, "f"), {}, check
+
+
+def rare_regressor(rng, rate=0.02, labels=600, spread=1.0):
+    y = rng.lognormal(0, spread, 6000)
+    data = table(labels, y=y, f=rng.normal(0.7 * y, 1.4), x=rng.binomial(2, rate, len(y)))
+    return PPIOLS.from_formula("y ~ x", data, "f"), {}, ("x", 0)
+
+
+def labels_by_predicted_class(rng, share=0.03, each=150, recall=0.7):
+    y = events(rng, share, 20_000)
+    f = pd.Series(events(rng, np.where(y, recall, 0.01), len(y)))
+    classes = f.groupby(f)
+    data = table(classes.cumcount() < each, y=y, f=f, p=each / classes.transform("size"))
+    return mean(data, share, label_prob="p")
+
+
+def steep_probabilities(rng, slope=1.2, level=-4):
+    x = rng.normal(size=10_000)
+    y = rng.normal(x)
+    f = rng.normal(0.8 * y, 0.6)
+    p = special.expit(level + slope * f)
+    data = table(events(rng, p, len(p)) > 0, y=y, f=f, x=x, p=p)
+    return PPIOLS.from_formula("y ~ x", data, "f", label_prob="p"), {}, ("x", 1)
+
+
+def few_heavy_weights(rng, rate=0.01, weight=100, labels=200):
+    is_heavy = events(rng, rate, 5000)
+    y = rng.normal(is_heavy)
+    data = table(labels, y=y, f=rng.normal(y - 0.7 * is_heavy, 0.3), w=1 + (weight - 1) * is_heavy)
+    return mean(data, rate * weight / (1 + rate * (weight - 1)), weights="w")
+
+
+def uncertain_rows_labeled(rng, band=0.2, inside=0.12, outside=0.015):
+    z = rng.normal(-1, 2, 10_000)
+    y, f = events(rng, special.expit(2 * z + 1), len(z)), special.expit(z)
+    is_labeled = events(rng, np.where(np.abs(f - 0.5) < band, inside, outside), len(z)) > 0
+    truth = special.expit(2 * stats.norm.ppf(np.linspace(0, 1, 4001)[1::2], -1, 2) + 1).mean()
+    return mean(table(is_labeled, y=y, f=f), truth, label_prob="estimate")
+
+
+def few_treated(rng, treated=3, states=50, share=0.1, absorb=False):
+    state, year = np.divmod(np.arange(100 * states) // 10, 10)
+    ever, post = 1 * (state < treated), 1 * (year >= 5)
+    paths = rng.normal(size=(states, 1)) + rng.normal(0, 0.2, (states, 10)).cumsum(axis=1)
+    y = rng.normal(paths[state, year] + 0.1 * year + ever * post)
+    columns = {"state": state, "year": year, "ever": ever, "post": post, "d": ever * post}
+    data = table(events(rng, share, len(y)) > 0, y=y, f=rng.normal(0.8 * y, 0.4), **columns)
+    if absorb:
+        return PPIOLS.from_formula("y ~ d", data, "f", absorb=["state", "year"]), {}, ("d", 1)
+    model = PPIOLS.from_formula("y ~ ever + post + d", data, "f")
+    return model, {"cov_kwds": {"groups": "state"}}, ("d", 1)
+
+
+def average_effect(rng, slope=1.0, labels=300):
+    x = rng.normal(size=3000)
+    y = rng.poisson(np.exp(3 + slope * x))
+    data = table(labels, y=y, f=rng.normal(y).clip(0), x=x)
+    truth = slope * np.exp(3 + slope**2 / 2)
+    return PPIGLM.from_formula("y ~ x", data, "f", family="poisson"), {}, (AVERAGE_EFFECT, truth)
+
+
+def whole_numbers(rng, labels=300, sd=10, q=0.5):
+    x = rng.integers(2, size=3000)
+    score = rng.normal(50 + 5 * x, sd)
+    data = table(labels, y=score.round(), f=rng.normal(score, sd / 5), x=x)
+    return PPIQuantReg.from_formula("y ~ x", data, "f"), {"q": q}, ("x", 5)
+
+
+def slopes_on_clusters(rng, slopes=10, clusters=25, labels=400):
+    y, exog = rng.normal(size=3000), np.c_[np.ones(3000), rng.normal(size=(3000, slopes))]
+    model = PPIOLS(table(labels, y=y)["y"].to_numpy(), exog, rng.normal(y, 0.4))
+    return model, {"cov_kwds": {"groups": np.arange(3000) % clusters}}, np.eye(slopes + 1)[1:]
+
+
+def many_levels(rng, levels=20, labels=200):
+    y = rng.normal(size=3000)
+    data = table(labels, y=y, f=rng.normal(y, 0.4), g=rng.integers(levels, size=3000))
+    return PPIOLS.from_formula("y ~ C(g)", data, "f"), {}, np.eye(levels)[1:]
+
+
+def two_way(rng, firms=30, years=12, absorb=None):
+    firm, year = np.divmod(np.arange(10 * firms * years) // 10, years)
+
+    def shocks():
+        return rng.normal(rng.normal(0, 0.5, firms)[firm] + rng.normal(0, 0.5, years)[year])
+
+    x = shocks()
+    y = x + shocks() + x * (rng.normal(0, 0.2, firms)[firm] + rng.normal(0, 0.2, years)[year])
+    data = table(events(rng, 0.15, len(y)) > 0, y=y, f=rng.normal(y, 0.5), x=x, a=firm, b=year)
+    model = PPIOLS.from_formula("y ~ x", data, "f", absorb=absorb)
+    return model, {"cov_kwds": {"groups": ["a", "b"]}}, ("x", 1)
+
+
+def other_model(rng, model, fault):
+    """Gross errors in a regressor or the outcome, or 3 treated clusters, or 5 slopes on 20."""
+    rows, cluster = 4000, np.arange(4000) % (20 if fault == "joint" else 40)
+    z, confounder, own = rng.normal(size=(3, rows))
+    noise = 0.3 * rng.normal(size=40)[cluster] * (fault in ("treated", "joint"))
+    noise = (noise + 0.5 * confounder * (model == "iv") + own) / np.sqrt(
+        1 + 0.09 * (fault in ("treated", "joint")) + 0.25 * (model == "iv")
+    )
+    x = (z + confounder) / np.sqrt(2)
+
+    def outcome(noise):
+        if model == "logit":
+            return 1.0 * (special.ndtr(-noise) < special.expit(0.5 * x))
+        if model == "poisson":
+            return stats.poisson.ppf(special.ndtr(noise), np.exp(1 + 0.5 * x))
+        return 0.5 * x + noise
+
+    y, f = outcome(noise), outcome(0.95 * noise + 0.31 * rng.normal(size=rows))
+    is_gross, guess = events(rng, 0.005, rows), rng.normal(x, 0.3)
+    columns = {"y": y, "x": x, "z": z, "d": 1 * (cluster < 3), "cluster": cluster}
+    columns |= {f"w{at}": rng.normal(size=rows) for at in range(5)}
+    columns["f"] = np.where(is_gross * (fault == "outcome"), 999, f)
+    gold = "x" if fault == "regressor" else "y"
+    labels = 600 if fault in ("treated", "joint") else 200
+    data = table(labels, gold, **columns, guess=np.where(is_gross, -999, guess))
+    extra = {"treated": "d + ", "joint": "w0 + w1 + w2 + w3 + w4 + "}.get(fault, "")
+    build = {"iv": PPIIV.from_formula, "quantile": PPIQuantReg.from_formula}.get(
+        model, partial(PPIGLM.from_formula, family=model)
+    )
+    formula = f"y ~ {extra}{'[x ~ z]' if model == 'iv' else 'x'}"
+    built = build(formula, data, {"x": "guess"} if fault == "regressor" else "f")
+    check = {"treated": ("d", 0), "joint": np.eye(7)[1:6]}.get(fault, ("x", 0.5))
+    return built, {"cov_kwds": {"groups": "cluster"}} if extra else {}, check
+
+
+def skewed_mean(rng, spread=1.6, labels=200):
+    score = rng.normal(size=3000)
+    y, f = np.exp(spread * score), rng.normal(score, 0.7)
+    return mean(table(labels, y=y, f=np.exp(f)), np.exp(spread**2 / 2))
+
+
+FURTHER_SETTINGS = {
+    "gross errors": (gross_errors, {"rate": 0.002, "times": 0, "shift": -999}, {"rate": 0.02, "labels": 100, "times": 100}),
+    "gross regressor": (gross_regressor, {"rate": 0.01, "labels": 100, "times": 0, "shift": -999}, {"rate": 0.002, "labels": 400, "times": 100, "shift": 0}),
+    "mostly exact": (mostly_exact, {"rate": 0.01, "labels": 200, "size": -4}, {"rate": 0.05, "labels": 60, "size": 2}),
+    "rare share": (rare_share, {"share": 0.005, "labels": 500, "recall": 0.9}, {"share": 0.03, "labels": 150, "recall": 0.3}),
+    "rare in one group": (rare_in_one_group, {"share": 0.04, "labels": 300, "groups": 6}, {"share": 0.01, "labels": 900, "groups": 2}),
+    "top-heavy ratings": (ratings, {"each": 15}, {"each": 60, "shares": (0.03, 0.07, 0.9)}),
+    "rare regressor": (rare_regressor, {"rate": 0.01, "labels": 800, "spread": 0.8}, {"rate": 0.05, "labels": 300}),
+    "labels by predicted class": (labels_by_predicted_class, {"share": 0.05, "each": 100}, {"share": 0.02, "each": 300, "recall": 0.5}),
+    "steep probabilities": (steep_probabilities, {"slope": 0.8}, {"slope": -1.5, "level": -3.5}),
+    "few heavy weights": (few_heavy_weights, {"rate": 0.02, "weight": 30, "labels": 100}, {"rate": 0.005, "weight": 50, "labels": 400}),
+    "uncertain rows labeled": (uncertain_rows_labeled, {"band": 0.1, "inside": 0.3}, {"band": 0.35, "inside": 0.05, "outside": 0.01}),
+    "few treated": (few_treated, {"treated": 2}, {"treated": 5, "states": 30, "share": 0.2}),
+    "few treated, absorbed": (partial(few_treated, absorb=True), {"treated": 2}, {"treated": 5, "states": 30, "share": 0.2}),
+    "average effect": (average_effect, {"slope": 0.5, "labels": 100}, {"slope": -0.8, "labels": 600}),
+    "whole numbers": (whole_numbers, {"labels": 600, "sd": 3}, {"labels": 200, "sd": 6, "q": 0.75}),
+    "joint: slopes on clusters": (slopes_on_clusters, {"slopes": 20, "clusters": 30}, {"slopes": 5, "clusters": 50, "labels": 200}),
+    "joint: many levels": (many_levels, {"levels": 10, "labels": 100}, {"levels": 30, "labels": 600}),
+    "joint: ratings": (partial(ratings, each=15, joint=True), {"each": 40}, {"each": 25, "shares": (0.1, 0.3, 0.6)}),
+    "two-way clusters": (two_way, {"firms": 15, "years": 15, "absorb": "a"}, {"firms": 60, "years": 8, "absorb": ["a", "b"]}),
+}  # fmt: skip
+DESIGNS = {
+    name: [design, *(partial(design, **options) for options in further)]
+    for name, (design, *further) in FURTHER_SETTINGS.items()
+}
+OTHER_MODELS = {
+    (model, fault): partial(other_model, model=model, fault=fault)
+    for model in ("logit", "poisson", "iv", "quantile")
+    for fault in ("outcome", "regressor", "treated", "joint")
+}
