@@ -9,9 +9,10 @@ import pandas as pd
 
 from sm_ppi.formula.factors import Factor
 from sm_ppi.numerics.rows import Rows, Stored, Sums, merge
+from sm_ppi.sampling.clusters import crossed, require_ids, ways_of
 from sm_ppi.sampling.from_frames import labeled_sample
 from sm_ppi.sampling.options import Options
-from sm_ppi.sampling.origin import require_ids, require_same_kind
+from sm_ppi.sampling.origin import require_same_kind
 from sm_ppi.sampling.plan import Plan
 from sm_ppi.sampling.sample import Sample, glimpse_size, require_labels
 from sm_ppi.sampling.scan import (
@@ -23,7 +24,7 @@ from sm_ppi.sampling.scan import (
     require_streamable,
     scan,
 )
-from sm_ppi.tables.columns import complete_rows, is_missing, require_columns, require_comparable_ids
+from sm_ppi.tables.columns import as_codes, complete_rows, is_missing, require_columns
 from sm_ppi.tables.containers import is_dask
 
 MAX_CLUSTERS = 2_000_000
@@ -37,13 +38,13 @@ class Tables:
     plan: Plan
     frames: list[Any]
 
-    def each(self, work: Callable[..., Any], *shared: Any, extra: str | None = None) -> list[Any]:
+    def each(self, work: Callable[..., Any], *shared: Any, extra: Iterable[str] = ()) -> list[Any]:
         """Lazily, ``work(partition, plan, *shared)`` on the model's columns of each partition."""
         import dask  # here, so that saved results open without it
 
         plan, tasks = self.plan, []
         constants = [dask.delayed(value, traverse=False) for value in (plan, work, *shared)]
-        wanted = [name for name in dict.fromkeys([*plan.columns, extra]) if name is not None]
+        wanted = list(dict.fromkeys([*plan.columns, *extra]))
         for frame, where in zip(self.frames, ("data", "unlabeled"), strict=False):
             skipped = set() if where == "data" else plan.labeled_only(frame.columns)
             read = [name for name in wanted if name not in skipped]
@@ -56,7 +57,7 @@ class Tables:
             tasks += [dask.delayed(_run)(part, wanted, skipped, *constants) for part in parts]
         return tasks
 
-    def collect(self, work: Callable[..., Any], *shared: Any, extra: str | None = None) -> Any:
+    def collect(self, work: Callable[..., Any], *shared: Any, extra: Iterable[str] = ()) -> Any:
         import dask
 
         return dask.compute(*self.each(work, *shared, extra=extra))
@@ -87,25 +88,40 @@ def _merged(tasks: list[Any]) -> Any:
 
 
 @dataclass(frozen=True)
+class Clusters:
+    """The distinct IDs of one column, or pairs of IDs of two. Their positions are the codes."""
+
+    names: list[str]
+    ids: pd.Index
+
+    def codes(self, rows: pd.DataFrame) -> np.ndarray:
+        return self.ids.get_indexer(_as_index(rows[self.names]))
+
+
+def _as_index(ids: pd.DataFrame) -> pd.Index:
+    return pd.MultiIndex.from_frame(ids) if ids.shape[1] > 1 else pd.Index(ids.iloc[:, 0])
+
+
+@dataclass(frozen=True)
 class Partitions:
     """The unlabeled rows, as a source of sums."""
 
     tables: Tables | None
     fill: Callable[[Rows], Rows] | None = None
-    clusters: tuple[str, pd.Index] | None = None
+    clusters: Clusters | None = None
     drops_rows: bool = True
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Partitions, (None,)  # a saved result holds no graph of the user's files
 
     def total(self, add_up: Callable[[Iterable[Rows]], Sums]) -> Sums:
-        extra = self.clusters and self.clusters[0]
+        extra = self.clusters.names if self.clusters else ()
         tasks = _available(self.tables).each(
             _sums, add_up, self.fill, self.clusters, self.drops_rows, extra=extra
         )
         return _merged(tasks)
 
-    def with_groups(self, clusters: tuple[str, pd.Index] | None) -> "Partitions":
+    def with_groups(self, clusters: Clusters | None) -> "Partitions":
         return replace(self, clusters=clusters)
 
 
@@ -132,7 +148,7 @@ def _sums(
         offset = none if {"offset", "exposure"} & plan.roles.keys() else None
         rows = Rows(none, np.empty((0, len(plan.names))), weights, offset)
     if clusters is not None:
-        rows = replace(rows, groups=clusters[1].get_indexer(part[clusters[0]]))
+        rows = replace(rows, groups=clusters.codes(part))
     return Stored(rows, ~is_labeled, fill).total(add_up)
 
 
@@ -146,36 +162,45 @@ class PartitionOrigin:
         return PartitionOrigin, (None,)
 
     def clustered(self, sample: Sample, groups: Any) -> Sample:
-        if not isinstance(groups, str):
+        columns = [ids for _, ids in ways_of(groups)]
+        if not all(isinstance(name, str) for name in columns):
             raise ValueError(
                 "an array of cluster IDs cannot be matched to a Dask DataFrame's rows. Pass the "
                 "name of its column as cov_kwds={'groups': name}."
             )
-        found = _available(self.tables).collect(_cluster_ids, groups, extra=groups)
-        distinct, labeled, glimpsed, n_missing = zip(*found, strict=True)
-        require_ids(sum(n_missing), groups)
-        ids = pd.Index(np.concatenate(distinct)).unique()
-        _require_few_clusters(len(ids), groups)
-        require_comparable_ids(ids, groups)
-        labeled_codes, codes = (ids.get_indexer(np.concatenate(v)) for v in (labeled, glimpsed))
-        return sample.with_groups(labeled_codes, codes[self.glimpsed], (groups, ids), len(ids))
+        names = list(dict.fromkeys(columns))
+        found = _available(self.tables).collect(_cluster_ids, names, extra=names)
+        *chosen, n_missing = zip(*found, strict=True)
+        for name, count in zip(names, np.sum(n_missing, axis=0), strict=True):
+            require_ids(count, name)
+        distinct, labeled, glimpsed = (
+            pd.DataFrame(np.concatenate(parts), columns=names, dtype=object) for parts in chosen
+        )
+        distinct = distinct.drop_duplicates()
+        _require_few_clusters(len(distinct), names)
+        _, ways = crossed([as_codes(distinct[name], name) for name in columns])
+        clusters = Clusters(names, _as_index(distinct))
+        codes = clusters.codes(labeled), clusters.codes(glimpsed)[self.glimpsed]
+        return sample.with_groups(*codes, clusters, len(distinct), ways)
 
 
-def _require_few_clusters(count: int, name: str) -> None:
+def _require_few_clusters(count: int, names: list[str]) -> None:
     if count > MAX_CLUSTERS:
         raise ValueError(
-            f"{name!r} has over {MAX_CLUSTERS:,} clusters, the limit for a Dask DataFrame, since "
-            "each partition returns a sum per cluster. Cluster on a coarser column."
+            f"{' by '.join(map(repr, names))} has over {MAX_CLUSTERS:,} clusters, the limit for a "
+            "Dask DataFrame, since each partition returns a sum per cluster. Cluster on a coarser "
+            "column."
         )
 
 
-def _cluster_ids(part: pd.DataFrame, plan: Plan, name: str) -> tuple[Any, ...]:
+def _cluster_ids(part: pd.DataFrame, plan: Plan, names: list[str]) -> tuple[Any, ...]:
     kept, is_labeled = plan.screen(part)
-    ids = part[name]
+    ids = part[names]
     distinct = ids[kept].drop_duplicates()
-    _require_few_clusters(len(distinct), name)
+    _require_few_clusters(len(distinct), names)
     chosen = (distinct, ids[is_labeled], ids.take(glimpse_positions(kept & ~is_labeled)))
-    return *(v.to_numpy(dtype=object) for v in chosen), int((is_missing(ids) & kept).sum())
+    n_missing = [np.count_nonzero(is_missing(ids[name]) & kept) for name in names]
+    return *(rows.astype(object).to_numpy() for rows in chosen), n_missing
 
 
 def sample_from_partitions(plan: Plan, frames: list[Any], options: Options) -> Sample:

@@ -12,7 +12,7 @@ from sm_ppi.sampling.from_frames import sample_from_frames
 from sm_ppi.sampling.from_partitions import sample_from_partitions
 from sm_ppi.sampling.options import Options
 from sm_ppi.sampling.plan import Plan
-from sm_ppi.sampling.sample import Sample
+from sm_ppi.sampling.sample import Sample, require_varying_outcome
 from sm_ppi.tables.columns import as_frame
 from sm_ppi.tables.containers import is_dask, unwrap
 from sm_ppi.tables.scope import caller_namespace
@@ -112,10 +112,15 @@ class SampleModel(NamedModel):
 
     def _adopt(self, sample: Sample) -> None:
         """Take the checked sample. A subclass extends this with its own checks."""
+        self._check_outcome(sample)
         self._sample: Sample | None = sample
         self.about = about = sample.about
         super().__init__(Labels(about.outcome, about.regressors, about.is_pandas, about.layout))
         self.k_constant = int(constant_columns(self.exog).any())
+
+    def _check_outcome(self, sample: Sample) -> None:
+        """A model that can bound the variance of a constant outcome overrides this."""
+        require_varying_outcome(sample.gold, sample.about)
 
     @property
     def sample(self) -> Sample:

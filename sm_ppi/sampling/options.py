@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sm_ppi.tables.arrays import as_table
 from sm_ppi.tables.columns import as_floats
@@ -11,7 +12,7 @@ from sm_ppi.tables.containers import has_index, unwrap
 
 LABEL_RULES = ("estimate", "equal")
 UNBOUNDED = (-np.inf, np.inf)
-_FEWEST_ROWS = 5  # a shorter list holds factors, not one factor's values
+FEWEST_ROWS = 5  # a shorter list holds factors, not one factor's values
 
 
 @dataclass(frozen=True)
@@ -32,21 +33,7 @@ class Options:
 
     @property
     def absorbed(self) -> list[Any]:
-        absorb = self.absorb
-        if absorb is None:
-            return []
-        if isinstance(absorb, str):
-            return [absorb]
-        if not isinstance(absorb, list | tuple):
-            if (table := unwrap(absorb, "absorb")).ndim == 1:
-                return [absorb]
-            return [
-                each if has_index(absorb) else each.array for _, each in as_table(table).items()
-            ]
-        # A factor's own values repeat, and names do not.
-        are_names = all(isinstance(each, str) for each in absorb) and len({*absorb}) == len(absorb)
-        is_several = len(absorb) < _FEWEST_ROWS or are_names or not np.isscalar(absorb[0])
-        return list(absorb) if is_several else [absorb]
+        return [] if self.absorb is None else id_columns(self.absorb, "absorb")
 
     def given(self) -> dict[str, Any]:
         """The options that stand for a column, by role."""
@@ -54,6 +41,35 @@ class Options:
         roles["label_prob"] = None if self.label_rule else self.label_prob
         roles |= {f"absorb[{at}]": values for at, values in enumerate(self.absorbed)}
         return {role: values for role, values in roles.items() if values is not None}
+
+
+def id_columns(given: Any, role: str) -> list[Any]:
+    """One or several columns of IDs, each as its name or its values."""
+    if isinstance(given, str):
+        return [given]
+    if not isinstance(given, list | tuple):
+        table = unwrap(given, role)
+        if table.ndim == 2:
+            columns = [each for _, each in as_table(table).items()]
+            return columns if has_index(given) else [_Unindexed(each) for each in columns]
+        is_names = len(table) < FEWEST_ROWS and all(isinstance(each, str) for each in table)
+        return list(table) if is_names else [given]
+    # A factor's own values repeat, and names do not.
+    are_names = role == "absorb" and all(isinstance(each, str) for each in given)
+    are_names = are_names and len({*given}) == len(given)
+    is_several = len(given) < FEWEST_ROWS or are_names or np.ndim(given[0]) > 0
+    return list(given) if is_several else [given]
+
+
+class _Unindexed:
+    """A named column of a converted table, whose index means nothing."""
+
+    def __init__(self, column: pd.Series) -> None:
+        self.column = column if isinstance(column.name, str) else column.rename(None)
+        self.name = self.column.name
+
+    def to_pandas(self) -> pd.Series:
+        return self.column
 
 
 def _refuse(bad: np.ndarray, name: str, fault: str, way_out: str) -> None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from sm_ppi.sampling.clusters import crossed, require_ids, ways_of
 from sm_ppi.tables.arrays import over_all_rows
 from sm_ppi.tables.columns import as_codes, kind_of, require_columns
 
@@ -42,29 +43,38 @@ class Origin:
         return codes[self.labeled], codes[self.stored]
 
     def clustered(self, sample: "Sample", groups: Any) -> "Sample":
-        name = groups if isinstance(groups, str) else "groups"
-        if (np.ndim(groups) == 2 and np.shape(groups)[1] > 1) or (
-            isinstance(groups, list | tuple) and len(groups) < 3
-        ):
-            raise ValueError("groups must be one column; multi-way clustering is not supported.")
-        return self.coded(sample, *self.codes(groups, name), name)
+        """The sample in clusters, which with two ways are the cells where they cross."""
+        found = []
+        for name, ids in ways_of(groups):
+            labeled, stored = self.codes(ids, name)
+            _require_ids(sample, labeled, stored, name)
+            found.append((labeled, stored))
+        if len(found) == 1:
+            return self._grouped(sample, *found[0])
+        cells, ways = crossed([np.concatenate(codes) for codes in found])
+        return self._grouped(sample, cells[: len(labeled)], cells[len(labeled) :], ways)
 
     def coded(
         self, sample: "Sample", labeled: np.ndarray, stored: np.ndarray, name: str
     ) -> "Sample":
-        keep = sample.unlabeled.keep
-        unlabeled = stored if keep is None else stored[keep]
-        require_ids(int(np.count_nonzero(labeled < 0) + np.count_nonzero(unlabeled < 0)), name)
+        _require_ids(sample, labeled, stored, name)
+        return self._grouped(sample, labeled, stored)
+
+    def _grouped(
+        self,
+        sample: "Sample",
+        labeled: np.ndarray,
+        stored: np.ndarray,
+        ways: tuple[np.ndarray, ...] = (),
+    ) -> "Sample":
         n_groups = int(max(labeled.max(), stored.max(initial=0))) + 1
-        return sample.with_groups(labeled, stored[self.glimpsed], stored, n_groups)
+        return sample.with_groups(labeled, stored[self.glimpsed], stored, n_groups, ways)
 
 
-def require_ids(n_missing: int, name: str) -> None:
-    if n_missing:
-        raise ValueError(
-            f"the cluster ID {name!r} is missing in {n_missing:,} rows. Give every row an ID, "
-            "or drop those rows."
-        )
+def _require_ids(sample: "Sample", labeled: np.ndarray, stored: np.ndarray, name: str) -> None:
+    keep = sample.unlabeled.keep
+    unlabeled = stored if keep is None else stored[keep]
+    require_ids(int(np.count_nonzero(labeled < 0) + np.count_nonzero(unlabeled < 0)), name)
 
 
 def stacked_column(frames: list[pd.DataFrame], name: str) -> pd.Series:

@@ -32,6 +32,7 @@ class Description:
     absorb: list[str]
     is_pandas: bool
     layout: Layout | None = None
+    warnings: tuple[str, ...] = ()  # doubts that the data cannot settle
 
     @property
     def regressors(self) -> list[str]:
@@ -54,6 +55,7 @@ class Sample:
     mistakes: list[Mistake]
     absorbed: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
     n_groups: int = 0
+    ways: tuple[np.ndarray, ...] = ()  # with two-way clusters, each group's cluster in each way
 
     @property
     def all_rows(self) -> Joined:
@@ -83,7 +85,12 @@ class Sample:
         )
 
     def with_groups(
-        self, labeled: np.ndarray | None, glimpsed: np.ndarray | None, unlabeled: Any, n_groups: int
+        self,
+        labeled: np.ndarray | None,
+        glimpsed: np.ndarray | None,
+        unlabeled: Any,
+        n_groups: int,
+        ways: tuple[np.ndarray, ...] = (),
     ) -> "Sample":
         return replace(
             self,
@@ -92,6 +99,7 @@ class Sample:
             glimpse=replace(self.glimpse, groups=glimpsed),
             unlabeled=self.unlabeled.with_groups(unlabeled),
             n_groups=n_groups,
+            ways=ways,
         )
 
 
@@ -117,6 +125,9 @@ def require_usable_labels(gold: Rows, about: Description) -> None:
             f"too few labeled rows: {names(about.predicted)} has {len(gold)}, and this model "
             f"needs at least {needed}. Label more rows, or use fewer terms."
         )
+
+
+def require_varying_outcome(gold: Rows, about: Description) -> None:
     if gold.endog.min() == gold.endog.max():
         raise ValueError(
             f"{about.outcome!r} never varies on the {len(gold)} labeled rows (it is always "

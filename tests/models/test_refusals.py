@@ -32,7 +32,7 @@ CASES = [
     (PPIOLS, "y ~ x", {}, {"cov_kwds": {"maxlags": 1}}, "only 'groups'"),
     (PPIOLS, "y ~ x", {}, {"cov_kwds": {"groups": "gappy"}}, "'gappy' is missing in 1 rows"),
     (PPIOLS, "y ~ x", {}, {"cov_kwds": {"groups": "trio"}}, "too few labeled clusters: 'trio'"),
-    (PPIOLS, "y ~ x", {}, {"cov_kwds": {"groups": ["firm", "year"]}}, "multi-way"),
+    (PPIOLS, "y ~ x", {}, {"cov_kwds": {"groups": ["firm", "year", "g"]}}, "takes one or two"),
     (PPIOLS, "y ~ x", {}, {"cov_kwds": {"groups": np.arange(150)}}, "150 values for 600 rows"),
     (PPIOLS, "y ~ x", {"weights": "negative"}, {}, "'negative' is negative"),
     (PPIOLS, "y ~ x", {"weights": "gappy"}, {}, "'gappy' is missing"),
