@@ -115,7 +115,7 @@ class DMLResults(CoefficientResults):
         }
 
     def __getstate__(self) -> dict[str, Any]:
-        """Learners are left out, since they seldom load under another scikit-learn."""
+        """Learners are left out, since pickle refuses those that hold a lambda."""
         return vars(self) | {"model": self.model._without("_score")}
 
     def _without_data(self) -> "DMLResults":

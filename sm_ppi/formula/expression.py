@@ -2,17 +2,19 @@
 
 import ast
 import builtins
-import pickle
+import re
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import patsy
 
-from sm_ppi.formula.transforms import BUILTINS
+from sm_ppi.formula.transforms import BUILTINS, SPLINES
+from sm_ppi.formula.user_objects import INTERPRETER, Packed, opened
 from sm_ppi.tables.columns import as_floats, is_missing, kind_of, require_columns
+from sm_ppi.tables.scope import caller_namespace
 
 _REDUCTIONS = {"mean", "median", "std", "var", "min", "max", "sum", "quantile", "percentile"}
 _NEED_TYPES = {"astype", "map", "apply", "replace"}
@@ -68,7 +70,7 @@ class Expression:
 
     @property
     def has_spline(self) -> bool:
-        return any(hasattr(learned, "_all_knots") for learned in self.state.values())
+        return any(isinstance(learned, SPLINES) for learned in self.state.values())
 
     def learn(self, frame: pd.DataFrame) -> None:
         for name in self.calls:
@@ -86,9 +88,13 @@ class Expression:
 
     def _run(self, source: str, frame: pd.DataFrame) -> Any:
         data = {name: self._operand(frame[name], name) for name in self.columns}
+        names = {**BUILTINS, **self.outside, **self.state, "_data": data}
+        for name in re.findall(r"\w+", source):
+            if isinstance(names.get(name), Packed):
+                names[name] = self._unpack(name, names[name])
         try:
             with np.errstate(all="ignore"):
-                return eval(source, {**BUILTINS, **self.outside, **self.state, "_data": data})
+                return eval(source, names)
         except Exception as error:
             for name in self.columns:
                 if kind_of(frame[name]) == "text" and not self.is_cast:
@@ -104,17 +110,30 @@ class Expression:
             return pd.Series(as_floats(column, name), index=column.index, copy=False)
         return column
 
-    # The user's functions are unpickled on first use, so a result opens without them.
-    @cached_property
-    def outside(self) -> dict[str, Any]:  # type: ignore[no-redef]
-        return pickle.loads(self.__dict__["pickled_outside"])
+    def _unpack(self, name: str, packed: Packed) -> Any:
+        """A user's object from a saved result, or else the caller's object of that name."""
+        if name in self.state:
+            raise ValueError(
+                f"the term {self.code!r} cannot be computed on new rows: what it learned, "
+                f"{packed.absence}. Fit the model again."
+            )
+        self.outside[name] = opened(packed)
+        if self.outside[name] is not packed:
+            return self.outside[name]
+        if name not in (scope := caller_namespace()):
+            raise ValueError(
+                f"in the term {self.code!r}, {packed.absence}. Define {name!r} as it was for the "
+                "fit, in the place where you call predict."
+            )
+        return scope[name]
 
     def __getstate__(self) -> dict[str, Any]:
-        import cloudpickle
-
+        """For pickle and for Dask's workers. pickle alone refuses modules and lambdas."""
         stored = dict(self.__dict__)
-        if "outside" in stored:
-            stored["pickled_outside"] = cloudpickle.dumps(stored.pop("outside"))
+        stored["outside"] = {
+            name: v if isinstance(v, Packed) else Packed(name, cloudpickle.dumps(v), INTERPRETER)
+            for name, v in self.outside.items()
+        }
         # patsy's transforms refuse to be pickled, though their attributes are plain.
         stored["state"] = {
             name: (type(value), vars(value)) if name.startswith("_transform") else value
@@ -192,7 +211,8 @@ class _Rewriter(ast.NodeTransformer):
                 f"{name!r} in {self.target.code!r} is not a column of data, so its rows cannot be "
                 "matched to the data's. Put it in data, and refer to the column by name."
             )
-        self.target.outside[name] = value
+        if value is not BUILTINS.get(name, ...):
+            self.target.outside[name] = value
         return value
 
     def visit_Name(self, node: ast.Name) -> ast.expr:

@@ -11,12 +11,12 @@ from statsmodels.base.model import Model
 class Labels(ModelData):
     """The names that statsmodels reads from ``model.data``, without its scans of every row."""
 
-    def __init__(self, ynames: str, xnames: list[str], is_pandas: bool, layout: Any = None) -> None:
-        self._cache = {"ynames": ynames, "xnames": xnames}
-        self.__dict__.update(is_pandas=is_pandas, layout=layout)
+    # Plain attributes, in place of statsmodels' cached properties.
+    ynames: Any = None
+    xnames: Any = None
 
-    ynames = property(lambda self: self._cache["ynames"])
-    xnames = property(lambda self: self._cache["xnames"])
+    def __init__(self, ynames: str, xnames: list[str], is_pandas: bool, layout: Any = None) -> None:
+        self.ynames, self.xnames, self.is_pandas, self.layout = ynames, xnames, is_pandas, layout
 
     @cached_property
     def model_spec(self) -> Any:
@@ -38,7 +38,7 @@ class Labels(ModelData):
 class NamedModel(Model):
     """A statsmodels model that has checked its own data, and so only passes on the names."""
 
+    _data_attr = _init_keys = ()
+
     def __init__(self, labels: Labels) -> None:
         self.data = labels
-        self._data_attr: list[str] = []
-        self._init_keys: list[str] = []

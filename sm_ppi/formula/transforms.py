@@ -48,6 +48,7 @@ def _log(x: Any, base: float = np.e) -> Any:
     return np.log(x) / np.log(base)
 
 
+SPLINES = tuple(f.__patsy_stateful_transform__ for f in (patsy.bs, patsy.cr, patsy.cc))
 BUILTINS: dict[str, Any] = {
     **{name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__},
     "_as_count": _as_count,

@@ -1,1 +1,1 @@
-"""What all results share: inference on coefficients, tables and storage."""
+"""The address that saved files name. The code is in ``sm_ppi.storage``."""

@@ -13,8 +13,8 @@ from statsmodels.base import wrapper
 from statsmodels.base.model import LikelihoodModelResults
 
 from sm_ppi.formula.names import NamedModel
-from sm_ppi.reporting.storage import Storable
 from sm_ppi.results.summaries import Summary, Summary2, with_plain_text
+from sm_ppi.storage.files import Storable
 
 
 class CoefficientResults(Storable, LikelihoodModelResults):
@@ -27,6 +27,7 @@ class CoefficientResults(Storable, LikelihoodModelResults):
     """
 
     title = "Regression results"
+    normalized_cov_params = None
 
     def __init__(
         self,
@@ -44,7 +45,6 @@ class CoefficientResults(Storable, LikelihoodModelResults):
         self.unidentified = np.zeros((len(params), 0)) if unidentified is None else unidentified
         self.nobs, self.df_resid, self.use_t, self.cov_type = nobs, df_resid, use_t, cov_type
         self.df_model = len(params) - getattr(model, "k_constant", 0)
-        self.normalized_cov_params = None
         self.cov_params_default = self._contrast_cov(np.eye(len(params)))
 
     def _is_unidentified(self, contrasts: np.ndarray) -> np.ndarray:

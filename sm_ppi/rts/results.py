@@ -9,12 +9,12 @@ from statsmodels.base.model import Results
 
 from sm_ppi.learning.subsampling import stream
 from sm_ppi.numerics.ranks import rank_transform
-from sm_ppi.reporting.storage import Storable
 from sm_ppi.results.summaries import Summary, with_plain_text
 from sm_ppi.rts.aggregator_checks import require_free_of_length
 from sm_ppi.rts.aggregators import Aggregator, aggregate_rows
 from sm_ppi.rts.calibration import Hypothesis, merged_pvalues
 from sm_ppi.rts.report import plot_null, summarize
+from sm_ppi.storage.files import Storable
 
 if TYPE_CHECKING:
     from sm_ppi.rts.model import RTSTest
@@ -60,7 +60,7 @@ class RTSResults(Storable, Results):
         subsample_size: int,
         seed: int,
     ) -> None:
-        super().__init__(model, np.empty(0), **model.evaluator.extras)
+        super().__init__(model, np.empty(0))
         self.name, self.formula = model.statistic.name, model.formula
         self.nobs, self.n_dropped = model.nobs, model.evaluator.n_dropped
         self.notes, self.extras = model.evaluator.notes, dict(model.evaluator.extras)
@@ -147,8 +147,13 @@ class RTSResults(Storable, Results):
             pd.DataFrame([row | {k.replace("_", "."): v for k, v in self.extras.items()}])
         )
 
+    def __getattr__(self, name: str) -> Any:
+        """A statistic's extras are attributes too."""
+        extras = vars(self).get("extras", {})
+        return extras[name] if name in extras else object.__getattribute__(self, name)
+
     def __getstate__(self) -> dict[str, Any]:
-        """Nothing here needs the model, which holds the data and the user's code."""
+        """The model holds the data and the user's code, which pickle may refuse."""
         return self.__dict__ | {"model": None}
 
     def __repr__(self) -> str:

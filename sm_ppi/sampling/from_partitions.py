@@ -112,7 +112,7 @@ class Partitions:
     drops_rows: bool = True
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Partitions, (None,)  # a saved result holds no graph of the user's files
+        return Partitions, (None,)  # a pickled result holds no graph of the user's files
 
     def total(self, add_up: Callable[[Iterable[Rows]], Sums]) -> Sums:
         extra = self.clusters.names if self.clusters else ()

@@ -24,7 +24,7 @@ class Origin:
     frames: list[pd.DataFrame] = field(default_factory=list)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A saved model must not carry the columns that it never used."""
+        """A pickled model must not carry the columns that it never used."""
         return vars(self) | {"index": None, "frames": []}
 
     @property

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 import pandas as pd
 from scipy import special
 
+from sm_ppi.formula.user_objects import Packed
 from sm_ppi.results.regression import MeanPrediction, RegressionResults
 from sm_ppi.sampling.model import SampleModel
 from sm_ppi.wang.corrections import Correction
@@ -111,6 +112,8 @@ class WangResults(RegressionResults):
 
     def _relationship_name(self) -> str | None:
         given = self.relationship
+        if isinstance(given, Packed):
+            return given.name
         return given if given is None or isinstance(given, str) else type(given).__name__
 
     def _facts(self) -> dict[str, Any]:

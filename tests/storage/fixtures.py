@@ -3,14 +3,23 @@
     python -m tests.storage.fixtures FOLDER [NAME ...]
 
 writes the files that FOLDER lacks. It uses documented calls alone, so it runs under any release.
+
+    python -m tests.storage.fixtures --renew FOLDER [PYTHON ...]
+
+writes all of them anew, for a format that is not yet released. Each other PYTHON, given by its
+path, writes the fits that hold a user's code into a subfolder.
 """
 
+import enum
 import json
+import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import patsy
 import statsmodels.api as sm
 
 from sm_ppi import DML, PPIGLM, PPIIV, PPIOLS, PPIQuantReg, RTSTest, WangOLS, datasets, rts
@@ -77,6 +86,63 @@ def dated():
     return wage("C(day) + pd.cut(experience, [-1, 7, 20]) + I(fiber > 0):experience", data).fit()
 
 
+def own_arithmetic():
+    def cube(years):
+        return years**3
+
+    return PPIOLS.from_formula("wage ~ cube(experience)", DATA, "wage_hat").fit()
+
+
+def own_transform():
+    class FromLeast:
+        def memorize_chunk(self, x):
+            self.least = float(np.min(x))
+
+        def memorize_finish(self):
+            pass
+
+        def transform(self, x):
+            return x - self.least
+
+    from_least = patsy.stateful_transform(FromLeast)  # noqa: F841
+    return PPIOLS.from_formula("wage ~ from_least(experience)", DATA, "wage_hat").fit()
+
+
+def own_relationship():
+    class Line:
+        def fit(self, predicted, gold):
+            line = np.polyfit(predicted, gold, 1)
+            sigma = (gold - np.polyval(line, predicted)).std()
+            return SimpleNamespace(predict=lambda x: np.polyval(line, x), sigma=sigma)
+
+    return bootstrapped(Line())
+
+
+def odd_levels():
+    kinds = list(enum.Enum("Kind", "copper glass"))
+    data = DATA.assign(
+        month=pd.PeriodIndex.from_ordinals(600 + DATA["hours"], freq="M"),
+        noon=pd.Timestamp("2020-01-01 12:00", tz="Europe/Oslo")
+        + pd.to_timedelta(DATA["firm"] % 2, "D"),
+        line=pd.Categorical.from_codes(DATA["fiber"].astype(int), kinds),
+    )
+    return wage("C(month) + C(noon) + line", data).fit()
+
+
+def tensor():
+    knots = [4, 9]  # noqa: F841
+    right = "te(cr(experience, knots=knots), cc(firm, df=2), constraints='center')"
+    return PPIOLS.from_formula(f"wage ~ {right}", DATA, "wage_hat").fit("labeled")
+
+
+def with_extras():
+    trial = datasets.sequential_trial(600, spread=1.0, rng=0)
+    test = RTSTest.from_formula("y ~ a1", trial, rts.NoDirectEffect("a2", propensity="p"))
+    return test.fit(n_splits=5, n_subsamples=20, rng=1)
+
+
+WITH_CODE = ("function", "function_of_table", "aggregator")
+WITH_CODE += ("arithmetic", "transform", "relationship")
 FITS = {
     "filled": lambda: wage("experience + sector", GAPS).fit(),
     "standardize": lambda: wage("standardize(experience) + I(fiber - fiber.mean())").fit(),
@@ -107,10 +173,21 @@ FITS = {
     "wang_no_data": lambda: bootstrapped("linear"),
     "aipw": aipw,
     "aipw_no_data": aipw,
+    "arithmetic": own_arithmetic,
+    "transform": own_transform,
+    "relationship": own_relationship,
+    "levels": odd_levels,
+    "tensor": tensor,
+    "extras": with_extras,
+    "absorbed": lambda: wage("experience", absorb="firm").fit(),
+    "ties": lambda: PPIQuantReg.from_formula("remote ~ 1", DATA, "remote_hat").fit(),
+    "unnamed": lambda: PPIOLS(
+        DATA["wage"].to_numpy(), DATA[["hours", "fiber"]].to_numpy(float), DATA["wage_hat"].values
+    ).fit(),
 }
 
 
-def answers(results):
+def answers(results, names=None):
     """What the results give for each use. A use that they refuse or lack is left out."""
     uses = {
         "summary": lambda: str(results.summary()),
@@ -122,15 +199,16 @@ def answers(results):
         "plan": lambda: results.plan(len(results.params) - 1).se(results.n_labeled + 50),
     }
     found = {}
-    for name, use in uses.items():
+    for name in names or uses:
         try:
-            found[name] = use()
+            found[name] = uses[name]()
         except (ValueError, AttributeError, NotImplementedError):
             continue
     return found
 
 
 def write(folder, names):
+    folder.mkdir(parents=True, exist_ok=True)
     for name in names or FITS:
         if not (path := folder / f"{name}.pickle").exists():
             FITS[name]().save(path, remove_data=name.endswith("no_data"))
@@ -142,6 +220,21 @@ def write(folder, names):
                 results.tidy().to_csv(path.with_suffix(".csv"), index=False)
 
 
+def renew(folder, pythons):
+    if folder.resolve().name == "format1":
+        raise SystemExit("format 1 is released, so its files are never rewritten.")
+    for suffix in ("pickle", "json", "csv"):
+        for path in [*folder.glob(f"*.{suffix}"), *folder.glob(f"python*/*.{suffix}")]:
+            path.unlink()
+    write(folder, [])
+    for python in pythons:
+        ask = [python, "-c", "import sys; print('python%d%d' % sys.version_info[:2])"]
+        subfolder = folder / subprocess.check_output(ask, text=True).strip()
+        subprocess.run([python, "-m", "tests.storage.fixtures", subfolder, *WITH_CODE], check=True)
+
+
 if __name__ == "__main__":
-    Path(sys.argv[1]).mkdir(parents=True, exist_ok=True)
-    write(Path(sys.argv[1]), sys.argv[2:])
+    if sys.argv[1] == "--renew":
+        renew(Path(sys.argv[2]), sys.argv[3:])
+    else:
+        write(Path(sys.argv[1]), sys.argv[2:])

@@ -1,0 +1,1 @@
+"""Saved results. docs/saved-files.md describes the formats."""

@@ -1,0 +1,108 @@
+"""What a file holds of each class. docs/saved-files.md says how to add to it."""
+
+import dataclasses
+from pkgutil import resolve_name
+from typing import Any
+
+
+class Kind:
+    """``stored`` lists fields as ``name`` or ``name=attribute``; ``*`` marks the user's objects.
+
+    ``dropped`` lists the attributes that are left out on purpose.
+    """
+
+    def __init__(self, home: str, stored: str = "", dropped: str = "") -> None:
+        self.home = f"sm_ppi{home}" if home.startswith(".") else home
+        self.dropped = tuple(dropped.split())
+        spelled = [(word.lstrip("*").split("="), word[0] == "*") for word in stored.split()]
+        self.fields = tuple((names[0], names[-1], is_users) for names, is_users in spelled)
+        self.known = {*self.dropped, *(name for name, _, _ in self.fields)}
+
+    def build(self, stored: dict[str, Any]) -> Any:
+        """What ``stored`` lacks takes the class's default, which is None if it is dropped."""
+        cls = resolve_name(self.home)
+        values = {name: None for name in self.dropped if not hasattr(cls, name)}
+        for field in dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ():
+            if callable(field.default_factory):
+                values[field.name] = field.default_factory()
+        values |= {attribute: stored[name] for name, attribute, _ in self.fields if name in stored}
+        built = object.__new__(cls)
+        for attribute, value in values.items():
+            object.__setattr__(built, attribute, value)
+        return built
+
+
+_MODEL = "data about sample=_sample k_constant formula"
+_FIT = "model params root unidentified nobs df_resid df_model use_t cov_type cov_params_default"
+_PPI = f"{_FIT} equation settings method sample=_sample n_clusters shrinkage effective_labels"
+_CUBIC = "name=_name cyclic=_cyclic knots=_all_knots constraints=_constraints"
+
+# Files hold these names and those of the fields, so neither may change.
+# ruff: noqa: E501
+# fmt: off
+KINDS = {
+    "named results": Kind(".results.coefficients.CoefficientWrapper", "results=_results", "__doc__"),
+    "ppi results": Kind(".results.ppi.PPIResults", _PPI),
+    "glm results": Kind(".models.glm.GLMResults", _PPI),
+    "iv results": Kind(".models.iv.IVResults", f"{_PPI} first_stage=_first_stage"),
+    "quantile results": Kind(".models.quantile.QuantileResults", f"{_PPI} steps"),
+    "marginal effects": Kind(".results.margins.MarginalEffects", f"{_FIT} heading facts"),
+    "model": Kind(".formula.names.NamedModel", "data"),
+    "ols model": Kind(".models.ols.PPIOLS", _MODEL),
+    "glm model": Kind(".models.glm.PPIGLM", f"{_MODEL} equation offsets"),
+    "iv model": Kind(".models.iv.PPIIV", _MODEL),
+    "quantile model": Kind(".models.quantile.PPIQuantReg", _MODEL),
+    "linear equation": Kind(".equations.linear.LeastSquares"),
+    "glm equation": Kind(".equations.glm.GeneralizedLinear", "link"),
+    "iv equation": Kind(".equations.iv.TwoStage"),
+    "quantile equation": Kind(".equations.quantile.Quantile", "q"),
+    "settings": Kind(".debias.settings.Settings", "method lam cov_type use_t clusters"),
+    "steps": Kind(".debias.discrete.Steps", "values shares errors q"),
+
+    "sample": Kind(".sampling.sample.Sample", "about gold proxy unlabeled glimpse origin was_missing label_prob pairs mistakes absorbed n_groups ways"),
+    "description": Kind(".sampling.sample.Description", "outcome columns n_regressors predicted outcome_is_predicted column_is_predicted n_labeled n_unlabeled n_dropped n_filled n_clipped weights label_prob absorb is_pandas layout warnings"),
+    "rows": Kind(".numerics.rows.Rows", "endog exog weights offset groups"),
+    "stored rows": Kind(".numerics.rows.Stored", "rows keep fill"),
+    "lazy matrix": Kind(".numerics.lazy_matrix.LazyMatrix", "values shape products"),
+    "filler": Kind(".sampling.filling.Filler", "is_predicted center scale domain slopes"),
+    "mistake": Kind(".sampling.mistakes.Mistake", "endog exog share"),
+    "origin": Kind(".sampling.origin.Origin", "n_rows labeled stored glimpsed", "index frames"),
+    "partitions": Kind(".sampling.from_partitions.Partitions", "", "tables fill clusters drops_rows"),
+    "partition origin": Kind(".sampling.from_partitions.PartitionOrigin", "", "tables glimpsed"),
+
+    "labels": Kind(".formula.names.Labels", "ynames xnames is_pandas layout"),
+    "layout": Kind(".formula.layout.Layout", "factors terms names"),
+    "factor": Kind(".formula.factors.Factor", "code source columns calls *state *outside *levels width is_column is_cast keeps_types handles_missing is_outcome is_gold is_rowwise"),
+    "user object": Kind(".formula.user_objects.Packed", "name pickled interpreter module"),
+    "center": Kind(".formula.transforms.Center", "count mean squares"),
+    "standardize": Kind(".formula.transforms.Standardize", "count mean squares"),
+    # patsy has no public way to read or set what a spline has learned.
+    "b-spline": Kind("patsy.splines.BS", "degree=_degree knots=_all_knots"),
+    "cubic spline": Kind("patsy.mgcv_cubic_splines.CR", _CUBIC),
+    "cyclic spline": Kind("patsy.mgcv_cubic_splines.CC", _CUBIC),
+    "tensor product": Kind("patsy.mgcv_cubic_splines.TE", "constraints=_constraints"),
+
+    "wang results": Kind(".wang.results.WangResults", f"{_FIT} method *relationship *relationship_fit bootstrap n_boot discrepancy=_discrepancy median_drift=_median_drift"),
+    "wang model": Kind(".wang.model.WangOLS", _MODEL),
+    "wang bootstrap": Kind(".wang.bootstrap.Bootstrap", "params bse n_redrawn"),
+    "wang discrepancy": Kind(".wang.consistency.Discrepancy", "difference se statistic df"),
+    "fitted spline": Kind(".wang.splines.FittedSpline", "spline smoother_root sigma edf"),
+    "piecewise cubics": Kind(".wang.splines.Splines", "powers breaks"),
+    "r mgcv": Kind("r_compat.gams.MgcvGam", "k bs method"),
+    "r gam": Kind("r_compat.gams.GamGam", "df"),
+    "r fitted gam": Kind("r_compat.gams.FittedGam", "package sigma pickled"),
+
+    "named dml results": Kind(".dml.results.DMLResultsWrapper", "results=_results", "__doc__"),
+    "dml results": Kind(".dml.results.DMLResults", f"{_FIT} title n_folds n_repeats seed n_dropped bse_uncorrected split_sd repeat_estimates repeat_bse folds predictions calibration fold_correlation propensity_bounds clipped_share warning"),
+    "dml model": Kind(".dml.model.DML", "data endog treatment exog controls control_names kept score_name learner_names formula", "_score"),
+    "dml calibration": Kind(".dml.calibration.Calibration", "subsample_size rounds fold_estimates fold_weights bse control_variates subsample_instability full_instability"),
+
+    "rts results": Kind(".rts.results.RTSResults", "params name formula nobs n_dropped notes extras null alternative *aggregators subsample_size seed split_statistics subsample_statistics n_subsamples n_splits n_undefined split_pvalues merged_pvalues aggregates aggregate_pvalues pvalue pvalue_se statistic null_distribution hypothesis=_hypothesis splits=_splits null_rows=_null_rows", "model _data_attr _data_in_cache"),
+    "hypothesis": Kind(".rts.calibration.Hypothesis", "null alternative"),
+}
+# fmt: on
+_NAMES = {kind.home: name for name, kind in KINDS.items()}
+
+
+def kind_name(value: Any) -> str | None:
+    return _NAMES.get(f"{type(value).__module__}.{type(value).__qualname__}")
