@@ -28,7 +28,7 @@ class NearestNeighbors:
         return self.target[rows].mean(axis=1)
 
 
-@lru_cache(maxsize=1)  # the outcome's learner asks what the treatment's has just asked
+@lru_cache(maxsize=5)  # the outcome's learner asks what the treatment's has asked in each fold
 def neighbors(train, test, n_columns):
     train, test = (np.frombuffer(rows).reshape(-1, n_columns) for rows in (train, test))
     return cKDTree(train, balanced_tree=False, compact_nodes=False).query(test, 5)[1]

@@ -5,21 +5,14 @@ import numpy as np
 from sm_ppi.dml.inputs import Variables
 from sm_ppi.dml.sample import Sample
 from sm_ppi.dml.subsamples import LEAST_ROWS_PER_FOLD
-from sm_ppi.learning.spline_ridge import MOST_CONTROLS
 
 LEAST_ROWS_TO_CALIBRATE = 50
 
 
-def check_variables(variables: Variables, default_learner: bool) -> None:
-    n_controls = len(variables.control_names)
+def check_variables(variables: Variables) -> None:
     if not np.ptp(variables.controls, axis=0).any():
         raise ValueError(
             "there are no controls that vary to adjust for. Name some, or use statsmodels' OLS."
-        )
-    if default_learner and n_controls > MOST_CONTROLS:
-        raise ValueError(
-            f"the default learner takes at most {MOST_CONTROLS} controls, but there are "
-            f"{n_controls}. Pass a learner made for wide data, such as scikit-learn's LassoCV."
         )
     centered = variables.controls - variables.controls.mean(axis=0)
     for role, values, name in (

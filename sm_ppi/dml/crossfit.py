@@ -7,6 +7,7 @@ import numpy as np
 from sm_ppi.dml.sample import Sample
 from sm_ppi.dml.scores import Score
 from sm_ppi.learning.cross_prediction import cross_predict
+from sm_ppi.learning.features import Features
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,10 @@ class CrossFit:
 
 def cross_fit(sample: Sample, score: Score, n_folds: int, rng: np.random.Generator) -> CrossFit:
     folds = sample.draw_folds(n_folds, rng)
-    predictions = cross_predict(score.targets(sample), sample.controls, folds, rng)
+    features = Features(sample.controls)
+    predictions = np.array(
+        [cross_predict(own, features, y, folds, rng).values for own, y in score.targets(sample)]
+    )
 
     numerator, denominator = score.parts(sample, predictions)
     fold_totals = np.bincount(folds, denominator)

@@ -10,10 +10,12 @@ from sm_ppi.dml.checks import as_zero_one, check_enough_rows, check_variables
 from sm_ppi.dml.estimation import Problem, estimate
 from sm_ppi.dml.overlap import clipped_share, leverage_warning, overlap_warning
 from sm_ppi.dml.results import DMLResults, DMLResultsWrapper
+from sm_ppi.dml.roles import learners_by_role
 from sm_ppi.dml.sample import Sample
 from sm_ppi.dml.scores import DoublyRobust, PartiallyLinear, Score, propensity_bounds
 from sm_ppi.formula.names import Labels, NamedModel
-from sm_ppi.learning.learners import learners_by_role, prepare_learner
+from sm_ppi.learning.features import Features
+from sm_ppi.learning.learners import prepare_learner
 from sm_ppi.learning.subsampling import Seed, checked_count, resolve_seed
 from sm_ppi.tables.scope import caller_namespace
 
@@ -78,7 +80,7 @@ class DML(NamedModel):
         if score not in ("partial", "aipw"):
             raise ValueError(f"score must be 'partial' or 'aipw'; got {score!r}.")
         given = learners_by_role(learner)
-        check_variables(variables, default_learner=any(each is None for each in given.values()))
+        check_variables(variables)
         outcome_name, treatment_name = variables.outcome_name, variables.treatment_name
         super().__init__(Labels(outcome_name, [treatment_name], variables.is_pandas))
         self.endog, self.treatment = variables.outcome, variables.treatment
@@ -89,11 +91,21 @@ class DML(NamedModel):
         self.control_names, self.kept = variables.control_names, variables.kept
 
         learners = (
-            prepare_learner("outcome", given["outcome"], self.endog, outcome_name),
-            prepare_learner("treatment", given["treatment"], self.treatment, treatment_name),
+            prepare_learner(
+                "outcome", given["outcome"], Features(self.controls), self.endog, outcome_name
+            ),
+            prepare_learner(
+                "treatment",
+                given["treatment"],
+                Features(self.controls),
+                self.treatment,
+                treatment_name,
+            ),
         )
         self.score_name = score
-        self.learner_names = {each.role: type(each.seeder.estimator).__name__ for each in learners}
+        self.learner_names = {
+            each.role: "stack" if len(each.names) > 1 else each.names[0] for each in learners
+        }
         self._score: Score | None = (
             DoublyRobust(*learners, propensity_bounds(self.treatment))
             if score == "aipw"

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from sm_ppi.dml.sample import Sample
-from sm_ppi.learning.cross_prediction import Target
 from sm_ppi.learning.learners import Learner
 
 PROPENSITY_MARGIN = 0.01
+
+Target = tuple[Learner, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class PartiallyLinear:
     nuisances = ("treatment", "outcome")
 
     def targets(self, sample: Sample) -> list[Target]:
-        return [Target(self.treatment, sample.treatment), Target(self.outcome, sample.outcome)]
+        return [(self.treatment, sample.treatment), (self.outcome, sample.outcome)]
 
     def parts(self, sample: Sample, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         treatment_residual = sample.treatment - predictions[0]
@@ -39,8 +40,8 @@ class DoublyRobust:
     nuisances = ("treatment", "outcome_untreated", "outcome_treated")
 
     def targets(self, sample: Sample) -> list[Target]:
-        arms = (Target(self.outcome, sample.outcome, sample.treatment == arm) for arm in (0, 1))
-        return [Target(self.treatment, sample.treatment), *arms]
+        arms = (np.where(sample.treatment == arm, sample.outcome, np.nan) for arm in (0, 1))
+        return [(self.treatment, sample.treatment), *((self.outcome, arm) for arm in arms)]
 
     def parts(self, sample: Sample, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         propensity = np.clip(predictions[0], *self.bounds)

@@ -1,30 +1,90 @@
-"""Predictions for each row from learners that never saw its fold."""
+"""Predictions for each row from learners that never saw its fold, and their best mixture."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import optimize
 
+from sm_ppi.learning.candidates import Candidate, Split
+from sm_ppi.learning.features import Features
 from sm_ppi.learning.learners import Learner
 
 
 @dataclass(frozen=True)
-class Target:
-    learner: Learner
+class CrossPrediction:
+    """``values`` is the mixture of the ``candidates``' predictions in these ``shares``.
+
+    It has a number for each row, or for a factor a chance for each row and level.
+    """
+
     values: np.ndarray
-    is_seen: np.ndarray | None = None  # the rows to learn from, if not all
+    candidates: np.ndarray
+    shares: np.ndarray
 
 
 def cross_predict(
-    targets: Sequence[Target], features: np.ndarray, folds: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """A row of predictions for each target."""
-    predictions = np.empty((len(targets), len(folds)))
+    learner: Learner,
+    features: Features,
+    target: np.ndarray,
+    folds: np.ndarray,
+    rng: np.random.Generator,
+    weights: np.ndarray | None = None,
+) -> CrossPrediction:
+    """Predict every row. Those whose ``target`` is NaN are not learned from.
+
+    The shares are fitted to all folds at once ("short-stacking"), which needs no inner folds.
+    """
+    is_known = ~np.isnan(target)
+    truth = target if learner.levels is None else 1.0 * (target[:, None] == learner.levels)
+    predictions = np.empty((len(learner.candidates), *truth.shape))
     for fold in range(int(folds.max()) + 1):
-        others, test = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
-        for own, target in zip(predictions, targets, strict=True):
-            train = others if target.is_seen is None else others[target.is_seen[others]]
-            own[test] = target.learner.predict(
-                features[train], target.values[train], features[test], rng
+        train, test = np.flatnonzero((folds != fold) & is_known), np.flatnonzero(folds == fold)
+        if not len(train):
+            raise ValueError(
+                f"one fold holds all the rows that the {learner.role} learner could learn from. "
+                "Use more rows, or more clusters."
             )
-    return predictions
+        split = Split(train, test, target[train], None if weights is None else weights[train])
+        for own, candidate in zip(predictions, learner.candidates, strict=True):
+            own[test] = _predicted(learner, candidate, features, split, rng)
+    if len(predictions) == 1:
+        return CrossPrediction(predictions[0], predictions, np.ones(1))
+    errors = (predictions - truth)[:, is_known].reshape(len(predictions), is_known.sum(), -1)
+    if weights is not None:
+        errors *= np.sqrt(weights[is_known])[:, None]
+    shares = _best_shares(errors.reshape(len(errors), -1))
+    return CrossPrediction(np.tensordot(shares, predictions, 1), predictions, shares)
+
+
+def _predicted(
+    learner: Learner,
+    candidate: Candidate,
+    features: Features,
+    split: Split,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    if learner.levels is None:
+        values = candidate.mean(features, split, rng)
+    else:
+        values = candidate.chances(features, split, learner.levels, rng)
+    if len(values) != len(split.test) or not np.isfinite(values).all():
+        raise ValueError(
+            f"the {learner.role} learner {candidate.name} must predict one finite number a row, "
+            f"but gave {np.isfinite(values).sum()} for {len(split.test)} rows. "
+            "Check its settings, or pass another learner."
+        )
+    if candidate.is_default and learner.levels is not None:
+        return values / values.sum(axis=1, keepdims=True)
+    return values
+
+
+def _best_shares(errors: np.ndarray) -> np.ndarray:
+    """The nonnegative shares that add up to 1 and give the least squared error.
+
+    Asking for that sum by one more row changes only the solution's length.
+    """
+    root = np.linalg.qr(errors.T, mode="r")
+    smallest = np.linalg.norm(root, axis=0).min()
+    system = np.vstack([root / (smallest or 1), np.ones(len(errors))])
+    shares = optimize.nnls(system, np.eye(len(system))[-1], maxiter=100 * len(errors))[0]
+    return shares / shares.sum()

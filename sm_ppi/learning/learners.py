@@ -1,95 +1,117 @@
-"""Users' learners: checked once, then copied and seeded for every fit."""
+"""Users' learners, checked once and gathered into a stack."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import warnings
+from collections import Counter
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from sm_ppi.learning.seeding import Seeder
-from sm_ppi.learning.spline_ridge import SplineRidge, SplineRidgeClassifier
+from sm_ppi.learning.candidates import Candidate, Split, weight_keyword
+from sm_ppi.learning.default_stack import default_candidates
+from sm_ppi.learning.features import Features, Form
+from sm_ppi.learning.seeding import Seeder, parts_of
+from sm_ppi.learning.spline_ridge import MOST_CONTROLS
 
-ROLES = ("outcome", "treatment")
+TRIAL_ROWS = 300
 
 
 @dataclass(frozen=True)
 class Learner:
-    """An unfitted estimator that predicts the conditional mean of one variable.
-
-    ``levels`` holds the variable's two values if the estimator is a classifier.
-    """
+    """The candidates for one variable. A factor has ``levels``, and gets a chance for each."""
 
     role: str
-    seeder: Seeder
-    levels: np.ndarray | None
-    bounds: tuple[float, float]
+    candidates: tuple[Candidate, ...]
+    levels: np.ndarray | None = None
 
-    def predict(
-        self, train: np.ndarray, target: np.ndarray, test: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        """Fit a fresh copy to ``train`` and ``target``, and predict at ``test``."""
-        if target.min() == target.max():  # classifiers refuse this, and a rare outcome causes it
-            return np.full(len(test), target[0])
-        estimator = self.seeder.copy(rng)
-        if self.levels is None:
-            estimator.fit(train, target)
-            return self._checked(estimator.predict(test), len(test)).clip(*self.bounds)
-        low, high = self.levels
-        estimator.fit(train, (target == high).astype(int))
-        chance = np.asarray(estimator.predict_proba(test))[:, 1]
-        return low + (high - low) * self._checked(chance, len(test))
+    @property
+    def names(self) -> list[str]:
+        return [each.name for each in self.candidates]
 
-    def _checked(self, predictions: Any, n_rows: int) -> np.ndarray:
-        values = np.asarray(predictions, float).ravel()
-        if len(values) != n_rows or not np.isfinite(values).all():
+    @property
+    def takes_missing(self) -> bool:
+        return all(each.takes_missing for each in self.candidates)
+
+    @property
+    def reads_table(self) -> bool:
+        return any(each.form == "table" for each in self.candidates)
+
+
+def prepare_learner(
+    role: str,
+    estimator: Any,
+    features: Features,
+    target: np.ndarray,
+    name: str,
+    is_factor: bool = False,
+) -> Learner:
+    """Check that ``estimator`` can learn ``target``, which is NaN where it is unknown.
+
+    ``estimator`` may be a list to stack, and None stands for the default candidates. A factor's
+    ``target`` holds a number for each level. Errors speak of ``role``, and of the column ``name``.
+    """
+    given = list(estimator) if isinstance(estimator, list | tuple) else [estimator]
+    if not given:
+        raise ValueError(f"the list of {role} learners is empty. Add one, or pass None.")
+    levels = np.unique(target[~np.isnan(target)])
+    candidates: list[Candidate] = []
+    for each in given:
+        if each is None:
+            _require_few_numbers(features)
+            candidates += [
+                Candidate(title, Seeder(own), "filled", None, "sample_weight", takes_missing=True)
+                for title, own in default_candidates(is_factor or len(levels) == 2).items()
+            ]
+            continue
+        own = _unfitted_copy(role, each)
+        classifies = hasattr(own, "predict_proba")
+        if classifies and len(levels) != 2 and not is_factor:
             raise ValueError(
-                f"the {self.role} learner {type(self.seeder.estimator).__name__} must predict one "
-                f"finite number a row, but gave {np.isfinite(values).sum()} for {n_rows} rows. "
-                "Check its settings, or pass another learner."
+                f"the {role} learner {type(own).__name__} is a classifier, but {name!r} takes "
+                f"{len(levels)} values. Give each its own: "
+                "learner={'outcome': ..., 'treatment': ...}."
             )
-        return values
-
-
-def learners_by_role(learner: Any) -> dict[str, Any]:
-    """Spell out the ``learner`` argument: one for both roles, a pair, or a dict."""
-    if isinstance(learner, Mapping):
-        if set(learner) <= set(ROLES):
-            return {role: learner.get(role) for role in ROLES}
-    elif not isinstance(learner, tuple | list):
-        return dict.fromkeys(ROLES, learner)
-    elif len(learner) == len(ROLES):
-        return dict(zip(ROLES, learner, strict=True))
-    raise ValueError(
-        "learner must be one estimator, a pair (outcome, treatment), or a dict with the keys "
-        f"'outcome' and 'treatment'; got {learner!r}."
-    )
-
-
-def prepare_learner(role: str, estimator: Any, target: np.ndarray, name: str) -> Learner:
-    """Check that ``estimator`` can learn ``target``, whose column is ``name``."""
-    levels = np.unique(target)
-    bounds = -np.inf, np.inf
-    if estimator is None:
-        bounds = levels[0], levels[-1]  # a control miscoded as 999 must not be extrapolated
-        estimator = SplineRidgeClassifier() if len(levels) == 2 else SplineRidge()
-    else:
-        estimator = _unfitted_copy(role, estimator)
-    classifies = hasattr(estimator, "predict_proba")
-    if classifies and len(levels) != 2:
-        raise ValueError(
-            f"the {role} learner {type(estimator).__name__} is a classifier, but {name!r} takes "
-            f"{len(levels)} values. Give each its own: "
-            "learner={'outcome': ..., 'treatment': ...}."
+        candidate = Candidate(
+            type(own).__name__,
+            Seeder(own),
+            levels=levels if classifies else None,
+            weight_keyword=weight_keyword(own),
         )
-    return Learner(role, Seeder(estimator), levels if classifies else None, bounds)
+        candidates.append(_after_trial(candidate, features, target))
+    return Learner(role, _named_apart(candidates), levels if is_factor else None)
+
+
+def _require_few_numbers(features: Features) -> None:
+    if features.numbers is None:
+        raise ValueError("the default learner takes only numbers and factors. Pass a learner.")
+    if (width := features.numbers.shape[1]) > MOST_CONTROLS:
+        raise ValueError(
+            f"the default learner takes at most {MOST_CONTROLS} controls, but there are {width}. "
+            "Pass a learner made for wide data, such as scikit-learn's LassoCV."
+        )
+
+
+def _named_apart(candidates: list[Candidate]) -> tuple[Candidate, ...]:
+    counts = Counter(each.name for each in candidates)
+    return tuple(
+        replace(each, name=f"{each.name} {at + 1}") if counts[each.name] > 1 else each
+        for at, each in enumerate(candidates)
+    )
 
 
 def _unfitted_copy(role: str, estimator: Any) -> Any:
     from sklearn.base import clone, is_classifier
+    from sklearn.frozen import FrozenEstimator
 
     if isinstance(estimator, type):
         raise ValueError(
             f"the {role} learner is a class. Pass an instance, as in {estimator.__name__}()."
+        )
+    if any(isinstance(part, FrozenEstimator) for part in parts_of(estimator)):
+        raise ValueError(
+            f"the {role} learner is or holds a FrozenEstimator, which is never refitted, so it may "
+            "have seen the rows that it predicts. Pass the estimator itself. If it was fitted to "
+            "other data, add its output to the table as a column."
         )
     missing = [name for name in ("fit", "predict") if not callable(getattr(estimator, name, None))]
     if missing:
@@ -104,3 +126,52 @@ def _unfitted_copy(role: str, estimator: Any) -> Any:
             "predict_proba. Wrap it in CalibratedClassifierCV, or pass a regressor."
         )
     return clone(estimator, safe=False)
+
+
+def _after_trial(candidate: Candidate, features: Features, target: np.ndarray) -> Candidate:
+    """Find whether it needs the table and takes missing values, by fitting it to a few rows.
+
+    scikit-learn's tags tell neither for a pipeline. Other objects get complete numbers, since
+    they might not complain of anything else.
+    """
+    forms: list[Form] = [f for f in ("numbers", "table") if getattr(features, f) is not None]  # type: ignore[misc]
+    has_gaps = features.is_missing.any()
+    if not hasattr(candidate.seeder.estimator, "get_params") or (len(forms) == 1 and not has_gaps):
+        return replace(candidate, form=forms[0])
+    is_known, complaints = ~np.isnan(target), []
+    for with_gaps in (True, False) if has_gaps else (False,):
+        usable = is_known & ~features.is_missing.any(axis=1) if has_gaps else is_known
+        train = np.flatnonzero(is_known if with_gaps else usable)
+        train = train[:: max(len(train) // TRIAL_ROWS, 1)]
+        test = train
+        if with_gaps:
+            test = np.union1d(train, features.is_missing.argmax(axis=0))
+            train = test[is_known[test]]
+        for form in forms:
+            trial = replace(candidate, form=form, takes_missing=with_gaps)
+            complaints.append(_complaint(trial, features, train, test, target))
+            if complaints[-1] is None:
+                return trial
+    # It fails for a reason of its own, which the real fit will report.
+    wants_table = "dataframe" in str(complaints[0]).lower()
+    return replace(candidate, form=forms[-1] if wants_table else forms[0])
+
+
+def _complaint(
+    candidate: Candidate,
+    features: Features,
+    train: np.ndarray,
+    test: np.ndarray,
+    target: np.ndarray,
+) -> str | None:
+    # Any target serves, and this one has no rare class.
+    values = np.arange(len(train)) % 2.0 if candidate.levels is not None else target[train]
+    if candidate.levels is not None:
+        candidate = replace(candidate, levels=np.array([0, 1]))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            values = values + (np.ptp(values) == 0) * np.arange(len(values))
+            mean = candidate.mean(features, Split(train, test, values), np.random.default_rng(0))
+    except Exception as error:
+        return str(error)
+    return None if np.isfinite(mean).all() else "its predictions are not finite"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 Task = TypeVar("Task")
@@ -25,9 +25,14 @@ def run_tasks(
     Put the data in ``shared``, which a Dask cluster receives once per worker. With
     ``progress=None`` the bar appears only when the run has lasted a few seconds.
     """
-    from joblib import Parallel, delayed
+    from joblib import Parallel, delayed, wrap_non_picklable_objects
+    from joblib.parallel import get_active_backend
     from tqdm import tqdm
 
+    if not get_active_backend()[0].supports_return_generator:
+        # The multiprocessing backend reports only at the end, and its pickle refuses lambdas.
+        job = wrap_non_picklable_objects(partial(_on_one_thread, work, shared), keep_wrapper=False)
+        return Parallel(n_jobs)(delayed(job)(task) for task in tasks)
     sent = _broadcast_if_dask(shared, n_jobs)
     delay = 0 if progress else SECONDS_BEFORE_PROGRESS
     hidden = progress is not None and not progress

@@ -12,7 +12,7 @@ class Seeder:
 
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
-        self.unseeded = [p for p in _parts(estimator) if getattr(p, "random_state", 0) is None]
+        self.unseeded = [p for p in parts_of(estimator) if getattr(p, "random_state", 0) is None]
 
     def copy(self, rng: np.random.Generator) -> Any:
         # Copied together, the parts stay the parts of the copy.
@@ -22,11 +22,11 @@ class Seeder:
         return estimator
 
 
-def _parts(value: Any) -> Iterator[Any]:
+def parts_of(value: Any) -> Iterator[Any]:
     if isinstance(value, type):
         return
     yield value
     inside = value.get_params(deep=False) if hasattr(value, "get_params") else value
     if isinstance(inside, dict | list | tuple):
         for each in inside.values() if isinstance(inside, dict) else inside:
-            yield from _parts(each)
+            yield from parts_of(each)

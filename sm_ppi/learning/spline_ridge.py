@@ -1,8 +1,4 @@
-"""The default learner: lines, curves and interactions, each shrunk by as much as the data asks.
-
-A calibrated fit trains its learners about 1,400 times, so this one takes milliseconds. It draws no
-random numbers and does not depend on the controls' units.
-"""
+"""Lines, curves and interactions, each shrunk by as much as the data asks."""
 
 import numpy as np
 from scipy import linalg, special
@@ -17,6 +13,11 @@ FIRST_PENALTY, LEAST_PENALTY, MOST_PENALTY = 1.0, 1e-6, 1e8
 LEAST_LOGIT_PENALTY = 0.05
 
 
+def in_effective_rows(weights: np.ndarray | None, n_rows: int) -> np.ndarray:
+    """Weights that add up to Kish's effective number of rows, so that uneven ones shrink more."""
+    return np.ones(n_rows) if weights is None else weights * weights.sum() / (weights @ weights)
+
+
 class SplineRidge:
     """Ridge regression on an additive spline basis and the products that its residuals call for.
 
@@ -26,37 +27,45 @@ class SplineRidge:
     array([1.4])
     """
 
-    def fit(self, controls: np.ndarray, target: np.ndarray) -> "SplineRidge":
-        self._fit_least_squares(controls, target)
+    def fit(
+        self, controls: np.ndarray, target: np.ndarray, sample_weight: np.ndarray | None = None
+    ) -> "SplineRidge":
+        self._fit_least_squares(controls, target, in_effective_rows(sample_weight, len(target)))
         return self
 
     def predict(self, controls: np.ndarray) -> np.ndarray:
         features = self._with_products(self.basis_.expand(controls) - self.means_)
         return features @ self.coef_ + self.intercept_
 
-    def _fit_least_squares(self, controls: np.ndarray, target: np.ndarray) -> np.ndarray:
+    def _fit_least_squares(
+        self, controls: np.ndarray, target: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
         """Fit, and return the training rows' features."""
         self.basis_ = AdditiveBasis(controls, target)
         features, groups = self.basis_.expand(controls), self.basis_.groups
         self.means_ = features.mean(axis=0)
         features -= self.means_
-        self._fit_ridge(features, groups, target)
+        self._fit_ridge(features, groups, target, weights)
 
         residual = target - features @ self.coef_ - self.intercept_
-        self.pairs_ = strongest_products(features, self.basis_.coarse, residual)
+        self.pairs_ = strongest_products(features, self.basis_.coarse, weights * residual)
         if len(self.pairs_):
             features = self._with_products(features)
             own_groups = groups.max() + 1 + np.arange(len(self.pairs_))
-            self._fit_ridge(features, np.concatenate([groups, own_groups]), target)
+            self._fit_ridge(features, np.concatenate([groups, own_groups]), target, weights)
         return features
 
     def _with_products(self, features: np.ndarray) -> np.ndarray:
         return np.hstack([features, features[:, self.pairs_].prod(axis=2)])
 
-    def _fit_ridge(self, features: np.ndarray, groups: np.ndarray, target: np.ndarray) -> None:
+    def _fit_ridge(
+        self, features: np.ndarray, groups: np.ndarray, target: np.ndarray, weights: np.ndarray
+    ) -> None:
         """One penalty a group, by MacKay's fixed point for the marginal likelihood."""
-        means, level = features.mean(axis=0), target.mean()
-        features, target = features - means, target - level
+        n_rows, scale = weights.sum(), np.sqrt(weights)
+        means, level = weights @ features / n_rows, weights @ target / n_rows
+        features, target = features - means, (target - level) * scale
+        features *= scale[:, None]
         gram, moment, total = features.T @ features, target @ features, target @ target
         self.penalty_ = np.full(len(groups), FIRST_PENALTY)
         for _ in range(PENALTY_UPDATES if len(groups) else 0):
@@ -65,7 +74,7 @@ class SplineRidge:
             coef = (inverse_root @ moment) @ inverse_root
             used = 1 - self.penalty_ * np.einsum("ij,ij->j", inverse_root, inverse_root)
             squared_error = max(total - coef @ (moment + self.penalty_ * coef), 1e-12 * total)
-            noise = squared_error / max(len(target) - 1 - used.sum(), 1)
+            noise = squared_error / max(n_rows - 1 - used.sum(), 1)
             signal = np.bincount(groups, coef**2) + noise / MOST_PENALTY**2
             penalty = noise * np.bincount(groups, used) / signal
             self.penalty_ = penalty.clip(LEAST_PENALTY, MOST_PENALTY)[groups]
@@ -76,10 +85,13 @@ class SplineRidge:
 class SplineRidgeClassifier(SplineRidge):
     """Logistic regression of a 0/1 target, with the features and penalties of least squares."""
 
-    def fit(self, controls: np.ndarray, target: np.ndarray) -> "SplineRidgeClassifier":
-        features = self._fit_least_squares(controls, target)
+    def fit(
+        self, controls: np.ndarray, target: np.ndarray, sample_weight: np.ndarray | None = None
+    ) -> "SplineRidgeClassifier":
+        weights = in_effective_rows(sample_weight, len(target))
+        features = self._fit_least_squares(controls, target, weights)
         features = np.column_stack([np.ones(len(target)), features])
-        share = target.mean()
+        share = weights @ target / weights.sum()
         # A logit coefficient is a linear one over p (1 - p), which is also the noise's variance.
         penalty = np.concatenate(
             [[0], np.maximum(self.penalty_, LEAST_LOGIT_PENALTY) * share * (1 - share)]
@@ -89,8 +101,8 @@ class SplineRidgeClassifier(SplineRidge):
         damping = min(1.0, 8 * share * (1 - share))  # a full first step overshoots for a rare class
         for _ in range(NEWTON_STEPS):
             chance = special.expit(features @ coef)
-            gradient = (target - chance) @ features - penalty * coef
-            weighted = features * np.sqrt(chance * (1 - chance) + 1e-10)[:, None]
+            gradient = (weights * (target - chance)) @ features - penalty * coef
+            weighted = features * np.sqrt(weights * chance * (1 - chance) + 1e-10)[:, None]
             step = np.linalg.solve(weighted.T @ weighted + np.diag(penalty), gradient)
             coef += damping * step
             damping = min(1.0, 2 * damping)
@@ -105,3 +117,22 @@ class SplineRidgeClassifier(SplineRidge):
 
     def predict(self, controls: np.ndarray) -> np.ndarray:
         return self.predict_proba(controls).argmax(axis=1)
+
+
+class LineRidge(SplineRidge):
+    """The lines alone, under one penalty."""
+
+    def fit(
+        self, controls: np.ndarray, target: np.ndarray, sample_weight: np.ndarray | None = None
+    ) -> "LineRidge":
+        self.means_ = controls.mean(axis=0)
+        self.scales_ = np.where(np.ptp(controls, axis=0) > 0, controls.std(axis=0), np.inf)
+        lines, weights = self._lines(controls), in_effective_rows(sample_weight, len(target))
+        self._fit_ridge(lines, np.zeros(lines.shape[1], int), target, weights)
+        return self
+
+    def predict(self, controls: np.ndarray) -> np.ndarray:
+        return self._lines(controls) @ self.coef_ + self.intercept_
+
+    def _lines(self, controls: np.ndarray) -> np.ndarray:
+        return (controls - self.means_) / self.scales_

@@ -37,7 +37,7 @@ def test_rng_fixes_unseeded_learners_and_leaves_them_untouched(learner):
 def test_each_role_gets_its_learner():
     outcome, treatment = LinearRegression(), LogisticRegression()
     assert estimate((outcome, treatment)) == estimate({"treatment": treatment, "outcome": outcome})
-    assert estimate({"treatment": treatment}) == estimate((SplineRidge(), treatment))
+    assert estimate({"treatment": treatment}) == estimate((None, treatment))
 
 
 def test_a_classifier_works_on_the_treatments_own_scale():

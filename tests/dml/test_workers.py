@@ -29,7 +29,7 @@ def client():
         yield client
 
 
-@pytest.mark.parametrize("backend", ["loky", "threading"])
+@pytest.mark.parametrize("backend", ["loky", "threading", "multiprocessing"])
 def test_n_jobs_changes_nothing(backend):
     with joblib.parallel_config(backend):
         assert fit(n_jobs=2) == fit(n_jobs=1)
