@@ -34,6 +34,7 @@ def coefficient_rows(
         of_pvalue = np.fmin(r["p"] * np.expm1((1 + t + of_t) * of_t) + UNDERFLOW, 1)
     limits, cov = np.asarray(results.conf_int()), np.asarray(results.cov_params())
     row, column = np.triu_indices(len(terms))
+    own_df = compared("df", results.df_params, r["own_df"], EXACT * r["own_df"], terms)
     return [
         compared("estimate", results.params, r["estimate"], of_estimate, terms),
         compared("std.error", results.bse, r["se"], of_se, terms),
@@ -48,4 +49,5 @@ def coefficient_rows(
             [f"{terms[i]}, {terms[j]}" for i, j in zip(row, column, strict=True)],
         ),
         compared("df.residual", results.df_resid, r["df"], 0),
+        *[own_df[np.isfinite(r["se"])]] * bool(results.degrees),
     ]

@@ -4,6 +4,15 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from sm_ppi.debias.covariance import COVARIANCES, Covariance
+
+
+@pytest.fixture
+def plain_jackknife(monkeypatch):
+    """Without the small-sample corrections, which have tests of their own."""
+    for name in ("HC3", "cluster"):
+        monkeypatch.setitem(COVARIANCES, name, Covariance(is_adjusted=False))
+
 
 @pytest.fixture
 def real_data():

@@ -22,11 +22,12 @@ absorbed <- function(study, factors, method) {
     return(within_labeled(study, on_labeled))
   }
 
-  n_effects <- costly_effects(factors, raw$unit, study$is_clustered)
+  n_effects <- costly_effects(factors, raw$unit, study)
   study$inflation <- length(raw$y) / max(length(raw$y) - n_effects, 1)
   if (method == "naive") {
     return(utils::modifyList(study, list(gold = study$held, n_absorbed = n_effects)))
   }
+  study$lone_directions <- lone_directions(study, study$held, raw, factors)
   partly_labeled(study, raw, factors[[1]])
 }
 
@@ -40,14 +41,14 @@ partly_labeled <- function(study, raw, codes) {
   columns <- residuals(lm(columns ~ controls - 1, weights = study$gold$w))
 
   is_balanced <- length(unique(study$probability)) <= 1 && is_nested(codes, raw$w)
-  if (is_balanced && study$is_clustered && is_nested(codes, raw$unit)) {
+  if (is_balanced && is_in_clusters(codes, raw$unit, study)) {
     gls <- quasi_demeaned(columns, recoded(codes[labeled]), tabulate(codes)[codes[labeled]])
     columns <- gls$columns
     study$gold$w <- study$gold$w / gls$kept
   }
   study$proxy <- with_columns(study$gold, columns[, -1])
   study$gold <- with_columns(study$gold, columns[, -2])
-  if (study$is_clustered) study$n_clusters <- informative_clusters(study$held)
+  if (study$is_clustered) study$n_clusters <- informative_clusters(study$held, study)
   study
 }
 
@@ -80,22 +81,49 @@ pair_weights <- function(study, codes) {
 }
 
 within_labeled <- function(study, factors) {
-  study$gold <- demeaned(study$gold, factors)
-  study$n_absorbed <- costly_effects(factors, study$gold$unit, study$is_clustered)
+  raw <- study$gold
+  study$gold <- demeaned(raw, factors)
+  study$lone_directions <- lone_directions(study, study$gold, raw, factors)
+  study$n_absorbed <- costly_effects(factors, study$gold$unit, study)
   study$inflation <- 1 / (1 - study$n_absorbed / length(study$gold$y))
-  if (study$is_clustered) study$n_clusters <- informative_clusters(study$gold)
+  if (study$is_clustered) study$n_clusters <- informative_clusters(study$gold, study)
   study
 }
 
 # Effects that are nested in the clusters cost no degrees of freedom.
-costly_effects <- function(factors, unit, is_clustered) {
-  across <- Filter(function(codes) !is_clustered || !is_nested(codes, unit), factors)
+costly_effects <- function(factors, unit, study) {
+  across <- Filter(function(codes) !is_in_clusters(codes, unit, study), factors)
   sum(vapply(across, max, 0) - 1) + (length(across) == length(factors))
 }
 
-informative_clusters <- function(rows) {
+informative_clusters <- function(rows, study) {
   sizes <- abs(cbind(rows$X, rows$Z))
-  length(unique(rows$unit[colSums(t(sizes) > 1e-8 * apply(sizes, 2, max)) > 0]))
+  count_clusters(study, rows$unit[colSums(t(sizes) > 1e-8 * apply(sizes, 2, max)) > 0])
+}
+
+# Directions that `raw` loses when a unit with much of the `labeled` rows' leverage is left out.
+lone_directions <- function(study, labeled, raw, factors) {
+  columns <- cbind(labeled$X, labeled$Z)
+  scale <- apply(abs(columns), 2, max)
+  leverage <- hat(t(t(columns) / scale) * sqrt(labeled$w), intercept = FALSE)
+  k <- seq_len(ncol(raw$X))
+  found <- matrix(0, length(k), 0)
+  for (unit in ways_of(study, raw$unit)) {
+    totals <- rowsum(leverage, unit[seq_along(leverage)])
+    for (left_out in as.double(rownames(totals))[totals > 0.3]) {
+      kept <- unit != left_out
+      rest <- demeaned(subset_rows(raw, kept), lapply(factors, function(codes) recoded(codes[kept])))
+      X <- t(t(rest$X) / scale[k])
+      if (ncol(rest$Z)) X <- with(svd(t(t(rest$Z) / scale[-k])), crossprod(u[, d > 1e-7, drop = FALSE], X))
+      axes <- eigen(crossprod(X), symmetric = TRUE)
+      found <- cbind(found, axes$vectors[, axes$values < 1e-14 * max(axes$values, 1), drop = FALSE] / scale[k])
+    }
+  }
+  found
+}
+
+is_in_clusters <- function(codes, unit, study) {
+  study$is_clustered && any(vapply(ways_of(study, unit), is_nested, NA, codes = codes))
 }
 
 is_nested <- function(codes, values) all(values == values[match(codes, codes)])

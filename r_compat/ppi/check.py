@@ -10,10 +10,13 @@ from r_compat.bridge import call, require
 from r_compat.coefficients import coefficient_rows, rounding_error
 from r_compat.report import EXACT, CrossCheck, compared
 from r_compat.sample import checkable_sample, sample_for_r
+from sm_ppi.debias.unseen import possible_mistakes
+from sm_ppi.equations.base import Equation
 from sm_ppi.equations.glm import GeneralizedLinear
 from sm_ppi.equations.iv import TwoStage
 from sm_ppi.equations.linear import LeastSquares
 from sm_ppi.equations.quantile import Quantile
+from sm_ppi.sampling.mistakes import Mistake
 from sm_ppi.sampling.sample import Sample
 
 MAX_CROSSED_LEVELS = 5000
@@ -21,11 +24,20 @@ MAX_CROSSED_LEVELS = 5000
 
 def check_ppi(results: Any) -> CrossCheck:
     sample = checkable_sample(results)
-    model, design = model_for_r(results.equation, results), _design(sample)
+    if (
+        results.settings.covariance.is_adjusted
+        and results.settings.estimator.uses_gold
+        and not results.degrees
+    ):
+        raise ValueError(
+            "these results were saved by a release without the small-sample method, and R has "
+            "today's. Fit the model again, and check that."
+        )
+    model, design = model_for_r(results.equation, results), _design(sample, results.equation)
     has_own_names = results.model.exog_names != sample.about.regressors
     design["n_own_params"] = len(results.params) if has_own_names else None
     require("sandwich", *["quantreg"] * ("q" in model), *["Matrix"] * (len(sample.absorbed) > 1))
-    settings = vars(results.settings)
+    settings = vars(results.settings) | {"is_adjusted": results.settings.covariance.is_adjusted}
     r = call("fit_ppi", data=sample_for_r(sample), design=design, model=model, settings=settings)
     rows = coefficient_rows(results, r, 0.0 if has_own_names else rounding_error(sample))
     if "shares" in r:
@@ -72,7 +84,7 @@ class _RecordedQuantile(Quantile):
         return self.solutions[-1]
 
 
-def _design(sample: Sample) -> dict[str, Any]:
+def _design(sample: Sample, equation: Equation) -> dict[str, Any]:
     about, keep = sample.about, sample.unlabeled.keep
     is_estimated = about.label_prob == "estimate"
     factors = [
@@ -84,19 +96,21 @@ def _design(sample: Sample) -> dict[str, Any]:
             f"cross_check takes up to {MAX_CROSSED_LEVELS:,} absorbed levels beside those of the "
             f"largest factor, and {about.absorb} have more. Check the fit to a subset of them."
         )
-    mistakes = [
-        {
-            "y": mistake.endog,
-            "columns": sample.gold.exog if mistake.exog is None else mistake.exog[:],
-            "share": mistake.share,
-        }
-        for mistake in sample.mistakes
-    ]
+    possible = vars(possible_mistakes(equation, sample))
     return {
         "probability": None if is_estimated else sample.label_prob,
         "is_estimated": is_estimated,
         "is_clustered": sample.gold.groups is not None,
-        "has_predicted_column": about.column_is_predicted.any(),
+        "is_predicted": np.append(about.outcome_is_predicted, about.column_is_predicted),
         "factors": factors,
-        "mistakes": mistakes,
+        "ways": list(sample.ways),
+        "mistakes": {
+            role: [_mistake(mistake, sample) for mistake in mistakes]
+            for role, mistakes in possible.items()
+        },
     }
+
+
+def _mistake(mistake: Mistake, sample: Sample) -> dict[str, Any]:
+    columns = sample.gold.exog if mistake.exog is None else mistake.exog[:]
+    return {"y": mistake.endog, "columns": columns, "share": mistake.share}

@@ -13,13 +13,15 @@ discrete_quantile <- function(study, model, settings) {
   steps <- list(values = values, shares = shares, errors = errors, q = model$q)
 
   df <- residual_df(study, settings, fits[[1]])
-  reference_df <- if (settings$use_t) df else Inf
+  at <- fits[[match(first_reaching(steps, 0), values, 1)]]
+  own_df <- if (is.null(at$df)) df else min(df, at$df(diag(1)))
+  reference_df <- if (settings$use_t) own_df else Inf
   critical <- qt(0.975, reference_df)
   quantile <- min(first_reaching(steps, 0), max(values))
   limits <- c(first_reaching(steps, critical), first_reaching(steps, -critical))
   gap <- if (length(values) > 1) min(diff(values)) else 1
   se <- max(abs(limits - quantile), gap / 2) / critical
-  utils::modifyList(coefficient_table(quantile, se^2, df, settings$use_t), list(
+  utils::modifyList(coefficient_table(quantile, se^2, df, settings$use_t, NULL, own_df), list(
     low = limits[1], high = limits[2], p = 2 * pt(-distance_of(steps, 0), reference_df),
     shares = shares, errors = errors, notes = character()
   ))
@@ -38,7 +40,8 @@ indicators <- function(study, value, is_naive) {
   for (set in c("proxy", "held", "unlabeled")) {
     study[[set]]$y <- as.double(direction * study[[set]]$y <= cut)
   }
-  study$mistakes <- list(utils::modifyList(study$gold, list(y = 1 - study$gold$y, share = 1)))
+  flipped <- list(utils::modifyList(study$gold, list(y = 1 - study$gold$y, share = 1)))
+  study$mistakes <- list(outcome = flipped, predicted_outcome = flipped)
   study
 }
 

@@ -78,18 +78,21 @@ score_root <- function(linear_at, coef, sets, signs) {
   stop("Newton's method found no root of the score")
 }
 
-single_fit <- function(equation, rows, study, cov_type) {
+single_fit <- function(equation, rows, study, cov_type, is_adjusted = FALSE) {
   fit <- equation$solve(rows)
   side <- linear_fit(fit$linear, rows, study)
   result <- equation$conclude(fit, rows, 0 * side$step)
   if (cov_type == "nonrobust") {
     identity <- diag(length(side$step))
-    return(c(result, list(vcov = equation$dispersion(fit, rows) * identity, unidentified = 0 * identity)))
+    vcov <- equation$dispersion(fit, rows) * identity
+    return(c(result, list(vcov = vcov, unidentified = 0 * identity)))
   }
-  changes <- changes_for(side, cov_type)
-  c(result, list(
-    vcov = crossprod(changes), unidentified = side$unidentified, n_units = informative_clusters(rows)
-  ))
+  spread <- if (is_adjusted) {
+    small_sample(fit$linear, study, side$left_out)$labeled
+  } else {
+    list(vcov = covariance(changes_for(side, cov_type), study))
+  }
+  c(result, spread, list(unidentified = side$unidentified, n_units = informative_clusters(rows, study)))
 }
 
 three_fits <- function(equation, study, rows, quick) {
@@ -100,17 +103,28 @@ three_fits <- function(equation, study, rows, quick) {
     side <- linear_fit(own$linear, rows, study, quick)
     c(side, list(linear = own$linear, position = side$step + solve(fit$basis, own$coef)))
   }
+  gold <- linear_fit(fit$linear, study$gold, study)
   list(
-    fit = fit, gold = linear_fit(fit$linear, study$gold, study),
+    fit = fit, gold = gold, small = small_sample(fit$linear, study, gold$left_out),
     labeled = gamma(study$proxy, FALSE), all = gamma(rows, quick)
   )
 }
 
+gap_by_row <- function(fits, study) {
+  if (study$is_clustered) {
+    return(-changes_by_row(fits$labeled$linear, study$proxy)$left_out)
+  }
+  (fits$all$left_out - fits$labeled$left_out)[study$gold$unit, , drop = FALSE]
+}
+
 corrected <- function(equation, study, fits, M, changes, unidentified, cov_type) {
-  vcov <- crossprod(changes)
-  if (cov_type != "HC0") vcov <- with_phantom(vcov, fits$gold$left_out, fits$fit$linear, study)
+  spread <- if (cov_type == "HC0") {
+    list(vcov = crossprod(changes))
+  } else {
+    fits$small$corrected(changes, gap_by_row(fits, study), M)
+  }
   correction <- drop(M %*% (fits$all$position - fits$labeled$position))
-  c(equation$conclude(fits$fit, study$gold, correction), list(vcov = vcov, unidentified = unidentified))
+  c(equation$conclude(fits$fit, study$gold, correction), spread, list(unidentified = unidentified))
 }
 
 changes_at <- function(M, fits, cov_type) {
@@ -124,21 +138,4 @@ weighted_difference <- function(equation, study, lam, cov_type) {
   M <- diag(lam, length(fits$fit$coef))
   unidentified <- cbind(fits$gold$unidentified, if (lam != 0) cbind(fits$labeled$unidentified, fits$all$unidentified))
   corrected(equation, study, fits, M, changes_at(M, fits, cov_type), unidentified, cov_type)
-}
-
-# Adds what one wrong prediction would, for the share of the variance that predictions removed.
-with_phantom <- function(vcov, gold_changes, linear, study) {
-  root <- inverse_root(crossprod(gold_changes))$root
-  gain <- max(1 - sum(diag(t(root) %*% vcov %*% root)) / max(ncol(root), 1), 0)
-  for (mistake in study$mistakes) {
-    wrong <- linear(mistake)
-    change <- mistake$w * if (is.null(wrong$jacobians)) {
-      wrong$design * (wrong$score - linear(study$gold)$score)
-    } else {
-      wrong$scores - linear(study$gold)$scores
-    }
-    change[!is.finite(change)] <- 0
-    vcov <- vcov + gain * mistake$share * crossprod(change) / nrow(change)
-  }
-  vcov
 }

@@ -19,7 +19,9 @@ fit_ppi <- function(data, design, model, settings) {
   to_original <- study$P %*% fit$jacobian
   table <- coefficient_table(
     study$P %*% fit$coef, study$inflation * to_original %*% fit$vcov %*% t(to_original),
-    residual_df(study, settings, fit), settings$use_t, to_original %*% fit$unidentified
+    residual_df(study, settings, fit), settings$use_t,
+    cbind(to_original %*% fit$unidentified, study$lone_directions),
+    if (!is.null(fit$df)) fit$df(to_original)
   )
   if (model$kind == "iv") table$first_stage <- first_stage(study, settings$cov_type)
   c(table, list(notes = as.character(equation$notes())))
@@ -29,7 +31,7 @@ estimate <- function(equation, study, settings) {
   if (settings$method == "naive") {
     single_fit(equation, reference_rows(study), study, settings$cov_type)
   } else if (settings$method == "labeled" || !length(study$unlabeled$y)) {
-    single_fit(equation, study$gold, study, settings$cov_type)
+    single_fit(equation, study$gold, study, settings$cov_type, isTRUE(settings$is_adjusted))
   } else if (settings$method == "tuned") {
     tuned_fit(equation, study, settings$cov_type)
   } else {

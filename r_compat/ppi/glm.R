@@ -57,14 +57,22 @@ rectified <- function(link, equation, study, lam, cov_type) {
   changes <- lapply(sets, function(rows) {
     scores <- row_scores(linear, rows)
     centered <- scores - outer(rows$w, colSums(scores) / sum(rows$w))
-    left <- sum(rows$w) - (cov_type != "HC0") * drop(sum_by_unit(rows$w, rows$unit, study))
-    mass * sum_by_unit(centered, rows$unit, study) / left
+    do.call(rbind, lapply(ways_of(study, rows$unit), function(unit) {
+      left <- sum(rows$w) - (cov_type != "HC0") * drop(sum_by_unit(rows$w, unit, study))
+      mass * sum_by_unit(centered, unit, study) / left
+    }))
   })
-  vcov <- crossprod(changes[[1]] + lam * (changes[[2]] - changes[[3]]))
-  if (cov_type != "HC0") vcov <- with_phantom(vcov, changes[[1]], linear, study)
+  changes <- changes[[1]] + lam * (changes[[2]] - changes[[3]])
+  gold <- linear_fit(fit$linear, study$gold, study)
   hessian <- mass * t(fit$basis) %*% root$hessian %*% fit$basis
-  list(
-    coef = root$coef, jacobian = fit$basis %*% solve(hessian), vcov = vcov,
-    unidentified = hessian %*% linear_fit(fit$linear, study$gold, study)$unidentified
+  result <- list(
+    coef = root$coef, jacobian = fit$basis %*% solve(hessian), vcov = crossprod(changes),
+    unidentified = hessian %*% gold$unidentified
   )
+  if (cov_type == "HC0") {
+    return(result)
+  }
+  small <- small_sample(fit$linear, study, gold$left_out)
+  gap <- -changes_by_row(fit$linear, study$proxy)$left_out
+  utils::modifyList(result, small$corrected(changes, gap, diag(lam, ncol(changes)), FALSE))
 }

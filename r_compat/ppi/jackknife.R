@@ -58,6 +58,32 @@ sum_by_unit <- function(values, unit, study) {
 # `changes` are the sandwich's influences, and `left_out` the same with the leverage factor.
 # With `quick`, units of negligible leverage get no factor: unlabeled rows, or light clusters.
 linear_fit <- function(linear, rows, study, quick = FALSE) {
+  each <- lapply(ways_of(study, rows$unit), function(unit) {
+    one_way_fit(linear, utils::modifyList(rows, list(unit = unit)), study, quick)
+  })
+  joined <- function(name, bind) do.call(bind, lapply(each, `[[`, name))
+  utils::modifyList(each[[1]], list(
+    changes = joined("changes", rbind), left_out = joined("left_out", rbind),
+    unidentified = joined("unidentified", cbind)
+  ))
+}
+
+# With two-way clusters a unit is a cell, and changes are stacked: each way's, then the cells'.
+ways_of <- function(study, unit) c(lapply(study$ways, function(way) way[unit]), list(unit))
+
+covariance <- function(changes, study, unbiasing = NULL) {
+  way <- rep(seq_len(length(study$ways) + 1), each = study$n_units)
+  is_scaled <- study$is_clustered | seq_len(study$n_units) %in% study$gold$unit
+  each <- lapply(unique(way), function(at) {
+    own <- changes[way == at, , drop = FALSE]
+    if (length(unbiasing)) own[is_scaled, ] <- own[is_scaled, , drop = FALSE] %*% t(unbiasing[[at]])
+    crossprod(own)
+  })
+  cells <- each[[length(each)]]
+  Reduce(`+`, lapply(head(each, -1), function(own) positive_part(own - cells)), cells)
+}
+
+one_way_fit <- function(linear, rows, study, quick) {
   axes <- inverse_root(hessian_of(linear, rows))
   if (!ncol(axes$root)) {
     none <- matrix(0, study$n_units, nrow(axes$null))

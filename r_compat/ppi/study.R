@@ -1,16 +1,24 @@
 # The rows and weights of each fit, given the sampling design.
 
 study_of <- function(data, design, settings) {
-  probability <- if (design$is_estimated) label_probabilities(data) else design$probability
-  study <- c(data, design[c("is_clustered", "has_predicted_column")], list(
+  is_predicted <- as.logical(design$is_predicted)
+  probability <- if (design$is_estimated) label_probabilities(data, is_predicted) else design$probability
+  is_constant <- all(data$proxy$y == data$proxy$y[1]) && !any(is_predicted[-1])
+  if (settings$method == "tuned" && length(data$unlabeled$y)) {
+    data <- without_gross_predictions(data, is_predicted)
+  }
+  study <- c(data, list(
     held = data$proxy, probability = probability, is_selected = !is.null(probability),
-    n_units = max(data$gold$unit, data$unlabeled$unit),
-    n_clusters = length(unique(data$gold$unit)), n_absorbed = 0, inflation = 1,
-    is_constant = all(data$proxy$y == data$proxy$y[1]) && !design$has_predicted_column
+    is_clustered = design$is_clustered, ways = lapply(design$ways, `+`, 1),
+    has_predicted_outcome = is_predicted[1], has_predicted_column = any(is_predicted[-1]),
+    n_units = max(data$gold$unit, data$unlabeled$unit), n_absorbed = 0, inflation = 1,
+    is_constant = is_constant, raw_columns = cbind(data$gold$X, data$gold$Z),
+    unmet_weight = unmet_weight(data, probability)
   ))
+  study$n_clusters <- count_clusters(study, data$gold$unit)
   if (study$is_selected) study$gold$w <- study$proxy$w <- data$gold$w / probability
   if (length(design$factors)) study <- absorbed(study, design$factors, settings$method)
-  study$mistakes <- lapply(design$mistakes, function(mistake) {
+  study$mistakes <- lapply(design$mistakes, lapply, function(mistake) {
     # Added as a shift, since the gold values may have been demeaned.
     shift <- cbind(mistake$y, mistake$columns) - columns_of(data$gold)
     c(with_columns(study$gold, columns_of(study$gold) + shift), share = mistake$share)
@@ -18,13 +26,22 @@ study_of <- function(data, design, settings) {
   study
 }
 
-label_probabilities <- function(data) {
+count_clusters <- function(study, unit) min(lengths(lapply(ways_of(study, unit), unique)))
+
+label_probabilities <- function(data, is_predicted) {
   everyone <- stacked(data$proxy, data$unlabeled)
   is_labeled <- seq_along(everyone$y) <= length(data$proxy$y)
   if (all(is_labeled)) {
     return(as.double(is_labeled))
   }
   features <- cbind(columns_of(everyone), everyone$w, everyone$offset)
+  n_knots <- min(sum(is_labeled) %/% (25 * sum(is_predicted)), 9)
+  for (j in which(is_predicted)) {
+    own <- features[is_labeled, j]
+    knots <- unique(quantile(own, seq_len(n_knots) / (n_knots + 1)))
+    knots <- knots[knots > min(own) & knots < max(own) & length(unique(own)) > 2]
+    features <- cbind(features, abs(outer(features[, j], knots, `-`)))
+  }
   decomposed <- qr(cbind(1, sweep(features, 2, features[1, ])))
   design <- qr.Q(decomposed)[, seq_len(decomposed$rank), drop = FALSE]
   logit <- glm(is_labeled ~ design - 1, binomial, control = list(epsilon = 1e-13, maxit = 100))
@@ -42,7 +59,7 @@ orthonormalized <- function(study) {
   sets <- c("gold", "proxy", "held", "unlabeled")
   study$regressors <- study$gold$X
   study[sets] <- lapply(study[sets], convert)
-  study$mistakes <- lapply(study$mistakes, convert)
+  study$mistakes <- lapply(study$mistakes, lapply, convert)
   study
 }
 

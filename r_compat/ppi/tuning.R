@@ -11,36 +11,26 @@ tuned_fit <- function(equation, study, cov_type) {
   is_tuned_on <- study$is_clustered | seq_len(study$n_units) %in% study$gold$unit
   a <- fits$gold$left_out
   d <- (fits$all$left_out - fits$labeled$left_out) %*% usable
-  best <- best_blend(a, d, is_tuned_on, study$n_clusters)
-  M <- best$M %*% usable
-  changes <- if (cov_type == "HC0") changes_at(M, fits, cov_type) else best$changes
-  result <- corrected(equation, study, fits, M, changes, fits$gold$unidentified, cov_type)
-  if (cov_type == "HC3" && any(M != 0)) {
-    result$vcov <- with_rare_floor(result$vcov, roots_of(fits$fit$linear, study$gold), M, a, d)
+  working <- fits$small$working[[1]]
+  if (!study$is_clustered || (!length(study$ways) && working$behind_all >= 10)) {
+    best <- best_blend(a, d, is_tuned_on, allows_matrix = working$behind_each >= 10)
+    M <- best$M %*% usable
+  } else { # too few clusters to tune on, so one number is tuned over the rows
+    gamma <- changes_by_row(fits$labeled$linear, study$proxy)
+    tested <- outside(cbind(gamma$null, gamma$unidentified))
+    M <- best_blend(fits$small$by_row, -gamma$left_out %*% tested, TRUE, FALSE)$M %*% tested %*% usable
+    best <- list(changes = changes_at(M, fits, "cluster"))
   }
-  result
+  changes <- if (cov_type == "HC0") changes_at(M, fits, cov_type) else best$changes
+  corrected(equation, study, fits, M, changes, fits$gold$unidentified, cov_type)
 }
 
-# Where a few rows decide, the variance is at least what the other directions' residuals give.
-with_rare_floor <- function(vcov, parts, M, a, d) {
-  X <- parts$roots
-  leverage <- ave(rowSums(X^2), parts$unit, FUN = sum)
-  is_rare <- leverage > max(1 / 15, 3 * ncol(X) / length(unique(parts$unit))) + 1e-9
-  shares <- eigen(crossprod(X[is_rare, , drop = FALSE]), symmetric = TRUE)
-  on_rare <- tcrossprod(shares$vectors[, shares$values > 0.75, drop = FALSE])
-  common <- shares$vectors[, shares$values <= 0.75, drop = FALSE]
-  if (ncol(common) %in% c(0, ncol(X))) {
-    return(vcov)
-  }
-  pooled <- function(u, v) sum((u %*% common) * (v %*% common)) / ncol(common)
-  typical <- pooled(a, a) * diag(ncol(X)) + pooled(a, d) * (M + t(M)) + pooled(d, d) * tcrossprod(M)
-  lacking <- eigen(on_rare %*% (typical - vcov) %*% on_rare, symmetric = TRUE)
-  vcov + lacking$vectors %*% (pmax(lacking$values, 0) * t(lacking$vectors))
-}
+# The projection on what is orthogonal to these columns.
+outside <- function(directions) tcrossprod(inverse_root(tcrossprod(directions))$null)
 
 # `a` and `d` are the units' changes in beta and in gamma_all - gamma_labeled. A unit that M was
 # tuned on gets the change that it has when M is tuned without it.
-best_blend <- function(a, d, is_tuned_on, n_labeled_units) {
+best_blend <- function(a, d, is_tuned_on, allows_matrix) {
   k <- ncol(a)
   if (all(d == 0)) {
     return(list(M = matrix(0, k, k), changes = a))
@@ -57,7 +47,7 @@ best_blend <- function(a, d, is_tuned_on, n_labeled_units) {
 
   blend <- function(s) s * by_matrix + (1 - s) * by_number
   log_det <- function(s) determinant(crossprod(blend(s)) + diag(1e-10 * sum(a^2), k))$modulus
-  shares <- if (n_labeled_units > k + 1) seq(0, 1, by = 0.25) else 0
+  shares <- if (allows_matrix) seq(0, 1, by = 0.25) else 0
   sizes <- sapply(shares, log_det)
   s <- shares[sizes <= min(sizes) + 1e-7][1]
   list(M = s * Lam + (1 - s) * diag(lam, k), changes = blend(s))
@@ -70,8 +60,7 @@ tested_directions <- function(fits, study) {
   if (study$is_constant || sum(fits$labeled$left_out^2) <= 1e-25 * scale) {
     return(matrix(0, k, k))
   }
-  untested <- cbind(fits$labeled$null, fits$labeled$unidentified, fits$all$unidentified)
-  tcrossprod(inverse_root(tcrossprod(untested))$null)
+  outside(cbind(fits$labeled$null, fits$labeled$unidentified, fits$all$unidentified))
 }
 
 # With many unlabeled rows, their residuals are taken at the labeled rows' fit.

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 class Covariance:
     is_jackknife: bool = True  # else the papers' plain sandwich
     is_model_based: bool = False
+    is_adjusted: bool = True  # whether it has the small-sample corrections
 
 
 COVARIANCES = {
     "HC3": Covariance(),
-    "HC0": Covariance(is_jackknife=False),
+    "HC0": Covariance(is_jackknife=False, is_adjusted=False),
     "cluster": Covariance(),
-    "nonrobust": Covariance(is_model_based=True),
+    "nonrobust": Covariance(is_model_based=True, is_adjusted=False),
 }

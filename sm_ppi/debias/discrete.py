@@ -9,7 +9,6 @@ from sm_ppi.debias.estimate import Estimate
 from sm_ppi.numerics.ranks import weighted_quantile
 from sm_ppi.numerics.rows import Rows, Stored, gather
 from sm_ppi.sampling.design import Design
-from sm_ppi.sampling.mistakes import Mistake
 
 _MAX_STEPS = 40
 
@@ -99,7 +98,7 @@ def corrected_steps(
         binary = replace(
             design, gold=flags, proxy=proxy, labeled_rows=labeled_rows, unlabeled=Stored(others)
         )
-        flipped = replace(design.sample, gold=flags, mistakes=[Mistake(1 - flags.endog, None, 1.0)])
+        flipped = replace(design.sample, gold=flags, mistakes=[])
         estimates.append(estimate_mean(replace(binary, sample=flipped)))
     shares = np.array([estimate.params[0] for estimate in estimates])
     errors = np.array([abs(estimate.root[0, 0]) for estimate in estimates])

@@ -1,21 +1,24 @@
-"""An estimate, and its covariance from the units' changes."""
+"""An estimate, and its covariance with the small-sample corrections."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from sm_ppi.debias.covariance import Covariance
-from sm_ppi.debias.fits import ThreeFits
-from sm_ppi.numerics.linalg import inverse_root, psd_root, row_norms, span
+from sm_ppi.debias.influence import by_row
+from sm_ppi.debias.skew import labels_for_skew
+from sm_ppi.debias.unseen import UnseenErrors, has_few_values, possible_mistakes
+from sm_ppi.debias.working_model import working_model
+from sm_ppi.equations.base import Equation
+from sm_ppi.numerics.degrees import DegreesOfFreedom
+from sm_ppi.numerics.linalg import psd_root, row_norms, times
 from sm_ppi.numerics.linearization import Linearization
-from sm_ppi.numerics.rows import Rows, Sums, sum_blocks
 from sm_ppi.sampling.design import Design
-from sm_ppi.sampling.sample import Sample
+from sm_ppi.sampling.mistakes import Mistake
 from sm_ppi.sampling.units import Influence
-
-RARE_LEVERAGE = 1 / 15
-RARE_SHARE = 0.75  # of the Hessian in a direction, held by rows of that leverage
 
 
 @dataclass(frozen=True)
@@ -26,9 +29,12 @@ class Estimate:
     jacobian: np.ndarray
     cov: np.ndarray
     influence: Influence
+    degrees: tuple[DegreesOfFreedom, ...] = ()
     labeled_cov: np.ndarray | None = None
+    labels_needed: float = 0.0  # for the intervals to hold, if the outcome is very skewed
     shrinkage: float = np.nan
-    all_rows_cov: np.ndarray | None = None  # the part of ``cov`` that more labels would not reduce
+    # The part of ``cov`` that more labels would not reduce.
+    all_rows_cov: Callable[[], np.ndarray] | None = None
 
     @property
     def root(self) -> np.ndarray:
@@ -38,65 +44,83 @@ class Estimate:
         return row_norms(self.jacobian @ psd_root(cov))
 
 
-def corrected_estimate(
-    params: np.ndarray,
-    jacobian: np.ndarray,
-    theta: Influence,
-    beta: Influence,
-    fit: Linearization,
-    design: Design,
-    covariance: Covariance,
-) -> Estimate:
-    cov, labeled_cov = design.units.cov(theta), design.units.cov(beta)
-    if covariance.is_jackknife and design.sample.mistakes:
-        # Only the variance that the predictions claim to remove is at risk from a mistake.
-        root, _ = inverse_root(labeled_cov)
-        gain = max(1 - np.trace(root.T @ cov @ root) / max(root.shape[1], 1), 0)
-        cov = cov + gain * phantom_mistake(fit, design.gold, design.sample)
-    return Estimate(params, jacobian, cov, theta, labeled_cov)
+class SmallSample:
+    """The corrections that follow from a gold fit, whose Hessian is the identity."""
 
+    def __init__(self, equation: Equation, design: Design, fit: Linearization, beta: Influence):
+        self.equation, self.design, self.fit, self.beta = equation, design, fit, beta
+        scores = fit.scores(design.gold)
+        self.working = working_model(scores, design.gold, design.units)
+        self.unbiasing: list[np.ndarray] | None = self.working.unbiasing  # of theta's changes
+        self.mistakes = possible_mistakes(equation, design.sample)
+        self.unseen = UnseenErrors(fit, scores, design)
 
-def with_rare_floor(
-    estimate: Estimate, fits: ThreeFits, gap: Influence, gold: Rows, matrix: np.ndarray
-) -> Estimate:
-    """Lift the variance in the rare directions to what the others' residuals would give there.
+    @cached_property
+    def beta_by_row(self) -> Influence:
+        return by_row(self.fit, self.design.gold) if self.design.units.n_clusters else self.beta
 
-    A handful of residuals can all be small by luck, as when a rare level's outcomes are all 1.
-    """
-    width = len(matrix)
+    @cached_property
+    def _beta_cov(self) -> np.ndarray:
+        return self.design.units.cov(self.beta, self.working.unbiasing)
 
-    def rare_rows_hessian(block: Rows) -> Sums:
-        scores = fits.linearization.scores(block)
-        is_rare = scores.leverages() > max(RARE_LEVERAGE, 3 * width / len(gold)) + 1e-9
-        return ((roots := scores.roots()[is_rare].reshape(-1, width)).T @ roots,)
+    @cached_property
+    def _labeled(self) -> tuple[np.ndarray, Any]:
+        return self._protected(self._beta_cov, self.beta_by_row.changes, self.mistakes.outcome)
 
-    (hessian,) = sum_blocks(gold, rare_rows_hessian)
-    if np.trace(hessian) <= RARE_SHARE:
-        return estimate
-    shares, directions = np.linalg.eigh(hessian)
-    rare, common = directions[:, shares > RARE_SHARE], directions[:, shares <= RARE_SHARE]
-    if not rare.size or not common.size:
-        return estimate
-    untested = span(gap.undetermined, gap.unidentified)
-    tested = common - untested @ (untested.T @ common)
-    a, d = fits.beta.changes @ common, gap.changes @ tested
-    spread = np.vdot(d, d) + np.trace(tested.T @ gap.unlabeled_meat @ tested)
-    typical = np.vdot(a, a) * np.eye(width) + np.vdot(a, d) * (matrix + matrix.T)
-    typical = (typical + spread * matrix @ matrix.T) / common.shape[1]
-    lacking = rare @ psd_root(rare.T @ (typical - estimate.cov) @ rare)
-    return replace(estimate, cov=estimate.cov + lacking @ lacking.T)
+    def _protected(
+        self, cov: np.ndarray, changes: np.ndarray, mistakes: list[Mistake]
+    ) -> tuple[np.ndarray, Any]:
+        """The part of the covariance that is estimated, and the part that is assumed."""
+        skewed, assumed = self.unseen.covs(changes, mistakes)
+        return cov + skewed + self.design.unmet_weight * self._beta_cov, assumed
 
+    def labeled_only(self, params: np.ndarray, jacobian: np.ndarray) -> Estimate:
+        return self._estimate(params, jacobian, self.beta, *self._labeled)
 
-def phantom_mistake(fit: Any, gold: Rows, sample: Sample) -> np.ndarray:
-    """The expected outer product of the score's change if one labeled row were mispredicted.
+    def corrected(
+        self,
+        params: np.ndarray,
+        jacobian: np.ndarray,
+        theta: Influence,
+        gap_by_row: Influence,
+        matrix: np.ndarray,
+        covariance: Covariance,
+    ) -> Estimate:
+        """The estimate whose changes are ``theta``, from the tuning ``matrix``."""
+        units, mistakes = self.design.units, self.mistakes
+        if not covariance.is_adjusted:
+            return Estimate(params, jacobian, units.cov(theta), theta, (), units.cov(self.beta))
+        if not matrix.any():
+            return self._estimate(params, jacobian, theta, *self._labeled)
+        estimated, assumed = self._protected(
+            units.cov(theta, self.unbiasing),
+            self.beta_by_row.changes + times(gap_by_row.changes, matrix.T),
+            mistakes.predicted_outcome + mistakes.regressors,
+        )
+        if mistakes.outcome and not self.design.about.outcome_is_predicted:
+            # A known outcome's unseen values matter as far as the estimate rests on the labels.
+            rest = np.eye(len(matrix)) - matrix
+            assumed = assumed + rest @ self._labeled[1] @ rest.T
+        return self._estimate(params, jacobian, theta, estimated, assumed)
 
-    An accurate classifier may make no mistake on the labeled rows, though it makes some elsewhere.
-    """
-    actual, total = fit.scores(gold), 0
-    for mistake in sample.mistakes:
-        # Added as differences, since ``gold`` may have been demeaned.
-        exog = gold.exog + (0 if mistake.exog is None else mistake.exog[:] - sample.gold.exog)
-        other = replace(gold, endog=gold.endog + (mistake.endog - sample.gold.endog), exog=exog)
-        change = np.nan_to_num(fit.scores(other).less(actual), posinf=0, neginf=0)
-        total = total + mistake.share * change.T @ change / len(gold)
-    return total  # type: ignore[return-value]
+    def _estimate(
+        self,
+        params: np.ndarray,
+        jacobian: np.ndarray,
+        own: Influence,
+        estimated: np.ndarray,
+        assumed: Any,
+    ) -> Estimate:
+        cov, degrees = estimated + assumed, self.working.degrees
+        if np.any(assumed):
+            spreads = psd_root(estimated), psd_root(cov)
+            degrees = tuple(replace(each, spreads=spreads) for each in degrees)
+        labeled_cov = np.add(*self._labeled)
+        return Estimate(params, jacobian, cov, own, degrees, labeled_cov, self._labels_needed())
+
+    def _labels_needed(self) -> float:
+        errors, endog = self.unseen.errors(self.beta_by_row.changes), self.design.sample.gold.endog
+        if errors is None or self.equation.has_bounded_score:
+            return 0.0
+        needed = labels_for_skew(errors)
+        return needed if needed and not has_few_values(endog[:, None])[0] else 0.0

@@ -20,6 +20,7 @@ ONE_PASS_ROWS = 200_000
 @dataclass(frozen=True)
 class ThreeFits:
     linearization: Linearization  # of the gold fit; the influences are in its basis
+    of_predictions: Linearization  # on the labeled rows
     beta: Influence
     gamma_all: Influence
     gap: Influence  # gamma_all - gamma_labeled
@@ -59,4 +60,4 @@ def three_fits(equation: Equation, design: Design, is_tuned: bool, jackknife: bo
         unidentified=np.hstack([gamma_labeled.unidentified, gamma_all.unidentified]),
         undetermined=np.hstack([gamma_labeled.undetermined, gamma_all.undetermined]),
     )
-    return ThreeFits(fit, beta, gamma_all, gap, bool(is_exact))
+    return ThreeFits(fit, on_labeled, beta, gamma_all, gap, bool(is_exact))

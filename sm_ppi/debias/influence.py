@@ -24,6 +24,11 @@ def influence_of(
     return units.changes(solved, labeled, unlabeled, jackknife, exact)
 
 
+def by_row(fit: Linearization, labeled: Rows) -> Influence:
+    """The influence of each labeled row, whatever the units."""
+    return influence_of(fit, labeled, None, Units(len(labeled)), jackknife=True)
+
+
 def influence_in_one_pass(
     fit: Linearization, labeled: Rows, unlabeled: Source, guess: np.ndarray, jackknife: bool
 ) -> Influence:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sm_ppi.debias.covariance import Covariance
-from sm_ppi.debias.estimate import Estimate, corrected_estimate, with_rare_floor
+from sm_ppi.debias.estimate import Estimate, SmallSample
 from sm_ppi.debias.fits import ThreeFits, gold_fit, three_fits
-from sm_ppi.debias.influence import influence_of
+from sm_ppi.debias.influence import by_row, influence_of
 from sm_ppi.debias.rectified import rectified
-from sm_ppi.debias.tuning import debias, fixed, tuned
+from sm_ppi.debias.tuning import SHRINKAGES, Rule, debias, fixed, tested_directions, tuned
 from sm_ppi.equations.base import Equation
 from sm_ppi.numerics.linalg import most_moved
 from sm_ppi.numerics.linearization import Linearization
@@ -17,9 +17,12 @@ from sm_ppi.numerics.rows import Rows, Source, both
 from sm_ppi.sampling.design import Design
 from sm_ppi.sampling.units import Influence
 
+MANY_UNITS = 10
+
 
 class Method:
     uses_gold = uses_predictions = True
+    screens_predictions = False
 
     @property
     def corrects(self) -> bool:
@@ -35,6 +38,9 @@ class LabeledOnly(Method):
     def estimate(self, equation: Equation, design: Design, covariance: Covariance) -> Estimate:
         fit = gold_fit(equation, design)
         estimate = _single_fit(equation, fit, design, design.gold, None, covariance)
+        if covariance.is_adjusted:
+            small = SmallSample(equation, design, fit, estimate.influence)
+            return small.labeled_only(estimate.params, estimate.jacobian)
         return replace(estimate, labeled_cov=estimate.cov)
 
 
@@ -60,29 +66,52 @@ class FixedWeight(Method):
             return rectified(equation, design, self.lam, covariance)
         fits = three_fits(equation, design, is_tuned=False, jackknife=covariance.is_jackknife)
         _require_determined(fits.gap, fits.linearization, design)
-        rule = fixed(self.lam * np.eye(len(fits.gap.step)))
-        theta, _ = debias(fits.beta, [fits.gap], design.units, rule)
+        matrix = self.lam * np.eye(len(fits.gap.step))
+        theta, _ = debias(fits.beta, [fits.gap], design.units, fixed(matrix))
         if self.lam:
             lone = np.hstack([fits.beta.unidentified, fits.gap.unidentified])
             theta = replace(theta, unidentified=lone)
-        return _concluded(equation, design, fits, theta, covariance)
+        small = SmallSample(equation, design, fits.linearization, fits.beta)
+        gap_by_row = _gap_by_row(fits, design)
+        return _concluded(small, theta, gap_by_row, matrix, covariance)
 
 
 class Tuned(Method):
+    screens_predictions = True
+
     def estimate(self, equation: Equation, design: Design, covariance: Covariance) -> Estimate:
         fits, units = three_fits(equation, design, is_tuned=True, jackknife=True), design.units
-        gap = fits.gap
+        small = SmallSample(equation, design, fits.linearization, fits.beta)
+        gap, gap_by_row = fits.gap, _gap_by_row(fits, design)
         if fits.is_exact or design.has_constant_predictions:
             gap = replace(gap, undetermined=np.eye(len(gap.step)))
-        theta, tuning = debias(fits.beta, [gap], units, tuned)
+        theta, tuning = debias(fits.beta, [gap], units, _rule(small, gap, gap_by_row))
         if not covariance.is_jackknife:
             fits = three_fits(equation, design, is_tuned=True, jackknife=False)
             theta, _ = debias(fits.beta, [fits.gap], units, fixed(tuning.matrix))
-        estimate = _concluded(equation, design, fits, theta, covariance)
-        if covariance.is_jackknife and not units.n_clusters and tuning.matrix.any():
-            estimate = with_rare_floor(estimate, fits, gap, design.gold, tuning.matrix)
-        from_all_rows = _cov_from_all_rows(fits, tuning.matrix)
-        return replace(estimate, shrinkage=tuning.shrinkage, all_rows_cov=from_all_rows)
+            small.beta = fits.beta
+        return replace(
+            _concluded(small, theta, gap_by_row, tuning.matrix, covariance),
+            shrinkage=tuning.shrinkage,
+            all_rows_cov=lambda: _cov_from_all_rows(fits, tuning.matrix),
+        )
+
+
+def _gap_by_row(fits: ThreeFits, design: Design) -> Influence:
+    if not design.units.n_clusters:
+        return fits.gap
+    gamma = by_row(fits.of_predictions, design.proxy)
+    return replace(gamma, changes=-gamma.changes)
+
+
+def _rule(small: SmallSample, gap: Influence, gap_by_row: Influence) -> Rule:
+    """Tune only as much as the units can bear: a matrix would cancel the changes of a few."""
+    degrees, units = small.working.degrees, small.design.units
+    behind_each, behind_all = degrees[0].effective_units()
+    if not units.n_clusters or (len(degrees) == 1 and behind_all >= MANY_UNITS):
+        return tuned(SHRINKAGES if behind_each >= MANY_UNITS else SHRINKAGES[:1])
+    over_rows = tuned(SHRINKAGES[:1])(small.beta_by_row, gap_by_row, units).matrix
+    return fixed(over_rows @ tested_directions(gap), shrinkage=0.0)
 
 
 def _cov_from_all_rows(fits: ThreeFits, matrix: np.ndarray) -> np.ndarray:
@@ -111,12 +140,16 @@ def _single_fit(
 
 
 def _concluded(
-    equation: Equation, design: Design, fits: ThreeFits, theta: Influence, covariance: Covariance
+    small: SmallSample,
+    theta: Influence,
+    gap_by_row: Influence,
+    matrix: np.ndarray,
+    covariance: Covariance,
 ) -> Estimate:
-    fit, beta = fits.linearization, fits.beta
-    params, jacobian = equation.conclude(fit, design.gold, beta.step, theta.step)
-    at_beta = replace(fit, params=fit.params + fit.basis @ beta.step)
-    return corrected_estimate(params, jacobian, theta, beta, at_beta, design, covariance)
+    params, jacobian = small.equation.conclude(
+        small.fit, small.design.gold, small.beta.step, theta.step
+    )
+    return small.corrected(params, jacobian, theta, gap_by_row, matrix, covariance)
 
 
 def _require_unlabeled_rows(design: Design, method: str) -> None:

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from sm_ppi.debias.covariance import Covariance
-from sm_ppi.debias.estimate import Estimate, corrected_estimate
+from sm_ppi.debias.estimate import Estimate, SmallSample
 from sm_ppi.debias.fits import gold_fit
-from sm_ppi.debias.influence import influence_of
+from sm_ppi.debias.influence import by_row, influence_of
 from sm_ppi.debias.tuning import debias, fixed
 from sm_ppi.equations.base import Equation
 from sm_ppi.numerics.newton import Diverged, newton
@@ -44,9 +44,13 @@ def rectified(equation: Equation, design: Design, lam: float, covariance: Covari
 
     gold, everyone = mean_score(design.gold), mean_score(design.reference, design.unlabeled)
     gap = replace(everyone, changes=everyone.changes - mean_score(design.proxy).changes)
-    theta, _ = debias(gold, [gap], units, fixed(lam * np.eye(len(basis))))
-    hessian = derivatives(position)[0]
-    lone = influence_of(start, design.gold, None, units, jackknife=jackknife).unidentified
-    theta = replace(theta, unidentified=hessian @ lone)
-    jacobian = basis @ np.linalg.inv(hessian)
-    return corrected_estimate(fit.params, jacobian, theta, gold, fit, design, covariance)
+    matrix, hessian = lam * np.eye(len(basis)), derivatives(position)[0]
+    theta, _ = debias(gold, [gap], units, fixed(matrix))
+    beta = influence_of(start, design.gold, None, units, jackknife=jackknife)
+    theta = replace(theta, unidentified=hessian @ beta.unidentified)
+    small = SmallSample(equation, design, start, beta)
+    # Changes of a mean score have next to no leverage, and so no bias to divide out.
+    small.unbiasing = None
+    gamma = by_row(start, design.proxy)
+    gap_by_row, jacobian = replace(gamma, changes=-gamma.changes), basis @ np.linalg.inv(hessian)
+    return small.corrected(fit.params, jacobian, theta, gap_by_row, matrix, covariance)

@@ -9,6 +9,7 @@ import numpy as np
 
 from sm_ppi.debias.covariance import COVARIANCES, Covariance
 from sm_ppi.debias.methods import FixedWeight, LabeledOnly, Method, Naive, Tuned
+from sm_ppi.sampling.clusters import clusters_name
 from sm_ppi.sampling.sample import Description
 
 METHODS = {"tuned": Tuned, "ppi": FixedWeight, "labeled": LabeledOnly, "naive": Naive}
@@ -21,6 +22,9 @@ class Settings:
     cov_type: str
     use_t: bool
     clusters: str | None  # their name
+    is_plain: bool = (
+        False  # HC3 was asked for by name, so a fit to the labels alone is statsmodels'
+    )
 
     @property
     def estimator(self) -> Method:
@@ -28,12 +32,15 @@ class Settings:
 
     @property
     def covariance(self) -> Covariance:
-        return COVARIANCES[self.cov_type]
+        covariance = COVARIANCES[self.cov_type]
+        return replace(covariance, is_adjusted=False) if self.is_plain else covariance
 
     def for_method(self, method: str) -> "Settings":
         """These settings, carried over to another method."""
         lam = (1.0 if self.lam is None else self.lam) if method == "ppi" else None
-        other = replace(self, method=method, lam=lam)
+        other = replace(
+            self, method=method, lam=lam, is_plain=self.is_plain and method == self.method
+        )
         is_invalid = self.covariance.is_model_based and other.estimator.corrects
         return replace(other, cov_type="HC3") if is_invalid else other
 
@@ -56,6 +63,7 @@ def checked_settings(
     groups = (cov_kwds or {}).get("groups")
     if unknown := [key for key in cov_kwds or {} if key != "groups"]:
         raise ValueError(f"cov_kwds takes only 'groups'; got {unknown[0]!r}.")
+    is_plain = cov_type == "HC3" and (method == "labeled" or not about.n_unlabeled)
     if cov_type is None:
         cov_type = "cluster" if about.absorb or groups is not None else "HC3"
     if cov_type not in tuple(COVARIANCES):
@@ -73,8 +81,7 @@ def checked_settings(
         raise ValueError("cov_type='nonrobust' is not valid with weights or label_prob. Use 'HC3'.")
     clusters = None
     if cov_type == "cluster":
-        named = groups if isinstance(groups, str) else getattr(groups, "name", None) or "groups"
-        clusters = about.absorb[0] if groups is None else str(named)
+        clusters = about.absorb[0] if groups is None else clusters_name(groups)
     lam = (1.0 if lam is None else float(lam)) if method == "ppi" else None
     use_t = COVARIANCES[cov_type].is_jackknife if use_t is None else bool(use_t)
-    return Settings(method, lam, cov_type, use_t, clusters), groups
+    return Settings(method, lam, cov_type, use_t, clusters, is_plain), groups

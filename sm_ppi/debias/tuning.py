@@ -70,22 +70,31 @@ def _side_by_side(gaps: Sequence[Influence], unlabeled: Source | None) -> Influe
     return replace(joint, unlabeled_meat=meat, unlabeled_changes=of_unlabeled)
 
 
-def fixed(matrix: np.ndarray) -> Rule:
-    return lambda gold, gap, units: Tuning(matrix, gold.changes + gap.changes @ matrix.T)
+def fixed(matrix: np.ndarray, shrinkage: float = np.nan) -> Rule:
+    return lambda gold, gap, units: Tuning(matrix, gold.changes + gap.changes @ matrix.T, shrinkage)
 
 
-def tuned(gold: Influence, gap: Influence, units: Units) -> Tuning:
-    """The best blend, in the directions that the labeled predictions test."""
+def tested_directions(gap: Influence) -> np.ndarray:
+    """The projection on the directions in which the labeled predictions leave residuals."""
     untested = span(gap.undetermined, gap.unidentified)
-    if not untested.size:
-        return _best_blend(gold.changes, gap.changes, gap.unlabeled_meat, units.n_labeled)
-    tested = np.eye(len(untested)) - untested @ untested.T
-    changes, meat = times(gap.changes, tested), tested @ gap.unlabeled_meat @ tested
-    tuning = _best_blend(gold.changes, changes, meat, units.n_labeled)
-    return replace(tuning, matrix=tuning.matrix @ tested)
+    return np.eye(len(untested)) - untested @ untested.T
 
 
-def _best_blend(gold: np.ndarray, gaps: np.ndarray, meat: np.ndarray, n_units: int) -> Tuning:
+def tuned(shrinkages: np.ndarray = SHRINKAGES) -> Rule:
+    def rule(gold: Influence, gap: Influence, units: Units) -> Tuning:
+        if not gap.undetermined.size and not gap.unidentified.size:
+            return _best_blend(gold.changes, gap.changes, gap.unlabeled_meat, shrinkages)
+        tested = tested_directions(gap)
+        changes, meat = times(gap.changes, tested), tested @ gap.unlabeled_meat @ tested
+        tuning = _best_blend(gold.changes, changes, meat, shrinkages)
+        return replace(tuning, matrix=tuning.matrix @ tested)
+
+    return rule
+
+
+def _best_blend(
+    gold: np.ndarray, gaps: np.ndarray, meat: np.ndarray, shrinkages: np.ndarray
+) -> Tuning:
     """Blend the best matrix and the best number for each gap, by the jackknife covariance."""
     width, identity = gold.shape[1], np.eye(gold.shape[1])
     spread, products = gaps.T @ gaps + meat, gaps.T @ gold
@@ -112,8 +121,7 @@ def _best_blend(gold: np.ndarray, gaps: np.ndarray, meat: np.ndarray, n_units: i
     blocks = block_slices(gold.shape)
     moments = sum((both := refitted(at.start, at.stop)) @ both.T for at in blocks)
 
-    # With about as many units as coefficients, every covariance is singular or nearly so.
-    shares = SHRINKAGES[: None if n_units > len(spread) + 1 else 1, None, None]
+    shares = shrinkages[:, None, None]
     by_numbers = (identity[:, None] * best_numbers[:, None]).reshape(width, -1)
     matrices = shares * best_matrix + (1 - shares) * by_numbers
     blends = np.concatenate([shares * identity, (1 - shares) * identity], axis=2)

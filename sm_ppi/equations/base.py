@@ -22,6 +22,8 @@ class Equation:
     """
 
     rectifies_score = False  # whether method="ppi" solves the paper's rectified score
+    has_bounded_score = False
+    is_ordered = True  # whether the outcome's values are numbers rather than codes of classes
 
     def names(self, about: Description) -> list[str]:
         return about.regressors

@@ -6,6 +6,7 @@ turns its covariance into theirs.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -36,6 +37,8 @@ def _spread(errors: np.ndarray) -> float:
 class Quantile(Equation):
     q: float
 
+    has_bounded_score = True
+
     def _params(self, rows: Rows, basis: np.ndarray, tilt: np.ndarray | None = None) -> np.ndarray:
         """The coefficients at which the score, in the basis, is ``-tilt``."""
         design = rows.exog @ basis
@@ -55,6 +58,13 @@ class Quantile(Equation):
         errors = rows.endog - linear
         return self.q - np.where(on_the_fit(rows, errors), 0.5, errors < 0), None
 
+    def count_ties(self, rows: Rows, about: Description) -> int:
+        """How many more rows the fit passes through than it has coefficients."""
+        with suppress(Infeasible):
+            params = self._params(rows, whitening(rows.exog, rows.weights, about.columns))
+            return int(on_the_fit(rows, rows.endog - rows.exog @ params).sum()) - len(params)
+        return 0
+
     def solve(self, source: Source, guide: Rows, about: Description, rows: str) -> Linearization:
         basis, every = whitening(guide.exog, guide.weights, about.columns), gather(source)
         try:
@@ -69,8 +79,8 @@ class Quantile(Equation):
         if n_on - len(basis) > max(0.5 * np.sqrt(len(every)), len(basis)) and rows == "labeled":
             raise ValueError(
                 f"{about.outcome!r} has heavy ties at this quantile: the fit passes through "
-                f"{n_on} of the {rows} rows, so it has no density there and no valid SE. For a "
-                "discrete outcome fit y ~ 1 in each group, or use PPIGLM."
+                f"{n_on} of the {rows} rows, so it has no density there and no valid SE. Fit a "
+                "quantile away from the ties, y ~ 1 in each group, or PPIGLM."
             )
         return ScalarLinearization(params, basis, basis, self._signs)
 

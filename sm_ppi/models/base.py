@@ -1,5 +1,6 @@
 """What the prediction-powered models share: from a sample and settings to results."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -13,11 +14,17 @@ from sm_ppi.numerics.linalg import whitening
 from sm_ppi.results.coefficients import CoefficientWrapper
 from sm_ppi.results.ppi import PPIResults
 from sm_ppi.sampling.absorb import absorbed_design
-from sm_ppi.sampling.design import Design, design_of, require_clusters
+from sm_ppi.sampling.design import (
+    Design,
+    design_of,
+    require_clusters,
+    unmet_weight,
+    without_gross_predictions,
+)
 from sm_ppi.sampling.labeling import estimated_probabilities
 from sm_ppi.sampling.model import SampleModel
 from sm_ppi.sampling.randomness import require_even_missingness, require_random_labels
-from sm_ppi.sampling.sample import Sample
+from sm_ppi.sampling.sample import Sample, require_varying_outcome
 
 
 class PPIModel(SampleModel):
@@ -25,6 +32,7 @@ class PPIModel(SampleModel):
     _streams = True
     has_wang_form = False
     absorbs = False  # demeaning removes fixed effects only from a linear model
+    unmet_weight = 0.0
     equation: Equation
 
     def _adopt(self, sample: Sample) -> None:
@@ -41,6 +49,7 @@ class PPIModel(SampleModel):
             whitening(self.exog, sample.gold.weights, sample.about.regressors)
         if sample.about.label_prob == "estimate" and sample.label_prob is None:
             self._sample = replace(sample, label_prob=estimated_probabilities(sample))
+        self.unmet_weight = unmet_weight(self.sample)
 
     def fit(
         self,
@@ -85,15 +94,23 @@ class PPIModel(SampleModel):
             sample = sample.origin.clustered(sample, groups)
         elif settings.clusters:
             sample = sample.origin.coded(sample, *sample.absorbed[0], settings.clusters)
-        return CoefficientWrapper(self.solve(equation, sample, settings)[0])
+        results = self.solve(equation, sample, settings)[0]
+        if results.warning:
+            warnings.warn(results.warning, stacklevel=3)
+        return CoefficientWrapper(results)
 
     def solve(
         self, equation: Equation, sample: Sample, settings: Settings
     ) -> tuple[PPIResults, Design, Estimate]:
         """Fit checked settings. The results keep neither the design nor the units' changes."""
         method, design = settings.estimator, design_of(sample)
+        design = replace(design, unmet_weight=self.unmet_weight)
+        if method.screens_predictions and sample.about.n_unlabeled:
+            design = without_gross_predictions(design)
         if sample.absorbed:
             design = absorbed_design(design, method.uses_gold, method.uses_predictions)
+        if not settings.covariance.is_adjusted and method.uses_gold:
+            require_varying_outcome(sample.gold, sample.about)
         if settings.clusters:
             require_clusters(design.units, settings.clusters)
         if method.corrects:

@@ -44,7 +44,9 @@ class Comparison(Summary):
                     results, *pieces[method] = model.solve(
                         fitted.equation, sample, fitted.settings.for_method(method)
                     )
-                    self.results[method] = CoefficientWrapper(results)
+                    # A fit from an earlier release keeps the numbers that its summary shows.
+                    own = fitted if method == fitted.method else results
+                    self.results[method] = CoefficientWrapper(own)
                 elif _suits_wang(fitted):
                     self.results[method] = WangOLS.from_sample(sample).fit()
             except ValueError as error:

@@ -1,7 +1,10 @@
 """Prediction-powered least squares."""
 
+import numpy as np
+
 from sm_ppi.equations.linear import LeastSquares
 from sm_ppi.models.base import PPIModel
+from sm_ppi.sampling.sample import Sample
 
 
 class PPIOLS(PPIModel):
@@ -41,3 +44,10 @@ class PPIOLS(PPIModel):
 
     equation = LeastSquares()
     has_wang_form = absorbs = True
+
+    def _check_outcome(self, sample: Sample) -> None:
+        """A yes/no outcome with no event, or nothing else, still has a limit on one side."""
+        predicted = np.concatenate([sample.proxy.endog, sample.glimpse.endog])
+        is_binary = sample.gold.endog[0] in (0, 1) and np.mean(np.abs(predicted - 0.5) <= 0.6) > 0.9
+        if not is_binary:
+            super()._check_outcome(sample)

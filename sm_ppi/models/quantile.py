@@ -1,16 +1,15 @@
 """Prediction-powered regression quantiles."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
 from numbers import Real
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from sm_ppi.debias.discrete import Steps, corrected_steps, is_discrete
 from sm_ppi.debias.estimate import Estimate
+from sm_ppi.debias.jitter import spread, tied_step
 from sm_ppi.debias.methods import Method, Tuned
 from sm_ppi.debias.settings import METHODS, Settings
 from sm_ppi.equations.linear import LeastSquares
@@ -29,6 +28,7 @@ class QuantileResults(PPIResults):
 
     equation: Quantile
     steps: Steps | None = None
+    step = 0.0  # over which each of the outcome's values was spread
 
     @property
     def q(self) -> float:
@@ -39,23 +39,19 @@ class QuantileResults(PPIResults):
         self.steps, self.params = steps, np.array([min(steps.first_reaching(0), steps.values[-1])])
         reach = np.abs(self.conf_int()[0] - self.params).max()
         gap = np.diff(steps.values).min(initial=np.ptp(steps.values) or 1)
-        self.root = np.array([[max(reach, gap / 2) / self._critical_value(0.05)]])
+        self.root = np.array([[max(reach, gap / 2) / self._critical_value(0.05)[0]]])
         self.cov_params_default = self.root**2
 
     def conf_int(self, alpha: float = 0.05) -> np.ndarray:
         if self.steps is None:
             return super().conf_int(alpha)
-        critical = self._critical_value(alpha)
+        (critical,) = self._critical_value(alpha)
         return np.array([[self.steps.first_reaching(c) for c in (critical, -critical)]])
 
     @cached_property
     def pvalues(self) -> np.ndarray:
-        distance = (
-            np.abs(self.tvalues) if self.steps is None else np.array([self.steps.distance(0)])
-        )
-        return 2 * (
-            special.stdtr(self.df_resid, -distance) if self.use_t else special.ndtr(-distance)
-        )
+        is_smooth = self.steps is None
+        return self._pvalues(self.tvalues if is_smooth else np.array([self.steps.distance(0)]))  # type: ignore[union-attr]
 
     def _facts(self) -> dict[str, Any]:
         return super()._facts() | {"Quantile": f"{self.q:g}"}
@@ -65,7 +61,11 @@ class QuantileResults(PPIResults):
             "The outcome has ties, so the interval and p-value come from its distribution "
             "function. The SE is only wide enough to hold that interval."
         )
-        return super()._notes() + [note] * (self.steps is not None)
+        spread = (
+            f"The outcome has ties, so each value was spread evenly over its step of "
+            f"{self.step:g}. The quantiles interpolate between whole steps, as for grouped data."
+        )
+        return super()._notes() + [note] * (self.steps is not None) + [spread] * bool(self.step)
 
 
 class PPIQuantReg(PPIModel):
@@ -86,10 +86,6 @@ class PPIQuantReg(PPIModel):
     _streams = False
     _results_class = QuantileResults
     equation = Quantile(0.5)
-
-    def _adopt(self, sample: Sample) -> None:
-        # The score's variance is bounded away from zero by smoothing instead.
-        super()._adopt(replace(sample, mistakes=[]))
 
     def fit(  # type: ignore[override]
         self,
@@ -117,6 +113,14 @@ class PPIQuantReg(PPIModel):
                 "it. Label more rows, or fit a quantile nearer the middle."
             )
         return self._fit(Quantile(float(q)), method, lam, cov_type, cov_kwds, use_t)
+
+    def solve(
+        self, equation: Any, sample: Sample, settings: Settings
+    ) -> tuple[PPIResults, Design, Estimate]:
+        step = tied_step(equation, sample) if settings.estimator.uses_gold else 0.0
+        results, design, estimate = super().solve(equation, spread(sample, step), settings)
+        results.step = step  # type: ignore[attr-defined]
+        return results, design, estimate
 
     def _results(
         self, equation: Any, design: Design, method: Method, settings: Settings

@@ -102,3 +102,8 @@ def constant_columns(design: np.ndarray) -> np.ndarray:
 def most_moved(direction: np.ndarray, to_params: np.ndarray) -> int:
     """The coefficient that a direction moves most, in units of its standard error."""
     return int(np.argmax(np.abs(to_params @ direction) / np.linalg.norm(to_params, axis=1)))
+
+
+def positive_part(symmetric: np.ndarray) -> np.ndarray:
+    values, vectors = np.linalg.eigh(symmetric)
+    return (vectors * np.maximum(values, 0)) @ vectors.T

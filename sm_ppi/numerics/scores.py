@@ -1,7 +1,7 @@
 """A block of rows, linearized: each row's weighted score s and Jacobian J = -ds/dparams."""
 
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -18,6 +18,9 @@ class Scores(Protocol):
 
     def vectors(self) -> np.ndarray:
         """Each s, as a row."""
+
+    def less(self, other: Any) -> np.ndarray:
+        """How each s differs from that of the same row with other values."""
 
     def applied(self, vectors: np.ndarray) -> np.ndarray:
         """Each J times its row of ``vectors``."""

@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,10 @@ from scipy import special
 from scipy.linalg import null_space
 from statsmodels.base import wrapper
 from statsmodels.base.model import LikelihoodModelResults
+from statsmodels.stats.contrast import ContrastResults
 
 from sm_ppi.formula.names import NamedModel
+from sm_ppi.numerics.degrees import DegreesOfFreedom
 from sm_ppi.results.summaries import Summary, Summary2, with_plain_text
 from sm_ppi.storage.files import Storable
 
@@ -28,6 +31,7 @@ class CoefficientResults(Storable, LikelihoodModelResults):
 
     title = "Regression results"
     normalized_cov_params = None
+    degrees: tuple[DegreesOfFreedom, ...] = ()  # the least counts; without any, ``df_resid`` does
 
     def __init__(
         self,
@@ -40,7 +44,9 @@ class CoefficientResults(Storable, LikelihoodModelResults):
         use_t: bool,
         cov_type: str,
         unidentified: np.ndarray | None = None,
+        degrees: tuple[DegreesOfFreedom, ...] = (),
     ) -> None:
+        self.degrees = degrees
         self.model, self.params, self.root = model, params, root
         self.unidentified = np.zeros((len(params), 0)) if unidentified is None else unidentified
         self.nobs, self.df_resid, self.use_t, self.cov_type = nobs, df_resid, use_t, cov_type
@@ -66,6 +72,37 @@ class CoefficientResults(Storable, LikelihoodModelResults):
         return np.where(
             self._is_unidentified(contrasts), np.inf, ((contrasts @ self.root) ** 2).sum(1)
         )
+
+    def _contrast_df(self, contrasts: np.ndarray) -> np.ndarray:
+        each = [degrees.of(contrasts) for degrees in self.degrees]
+        return np.min([np.full(len(contrasts), float(self.df_resid)), *each], axis=0)
+
+    @cached_property
+    def df_params(self) -> np.ndarray:
+        """Each coefficient's degrees of freedom."""
+        return self._contrast_df(np.eye(len(self.params)))
+
+    @cached_property
+    def pvalues(self) -> np.ndarray:
+        return self._pvalues(self.tvalues)
+
+    def _pvalues(self, statistics: np.ndarray) -> np.ndarray:
+        below = -np.abs(statistics)
+        return 2 * (special.stdtr(self.df_params, below) if self.use_t else special.ndtr(below))
+
+    def _restrictions(self, r_matrix: Any) -> tuple[np.ndarray, np.ndarray]:
+        given = DesignInfo(self.model.exog_names).linear_constraint(r_matrix)
+        return given.coefs, given.constants.ravel()
+
+    def t_test(self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None) -> Any:
+        """Test linear restrictions one by one, each with its own degrees of freedom."""
+        contrasts, values = self._restrictions(r_matrix)
+        test = super().t_test((contrasts, values), cov_p, use_t)
+        if not self.degrees or test.distribution != "t":
+            return test
+        df = self._contrast_df(contrasts)
+        df = df if len(df) > 1 else df[0]
+        return ContrastResults(effect=test.effect, t=test.tvalue, sd=test.sd, df_denom=df)
 
     def cov_params(
         self,
@@ -93,15 +130,25 @@ class CoefficientResults(Storable, LikelihoodModelResults):
         scalar: bool = True,
     ) -> Any:
         """Test several linear restrictions at once, given by name or as a matrix."""
+        contrasts, values = self._restrictions(r_matrix)
         if cov_p is None and invcov is None:
-            given = DesignInfo(self.model.exog_names).linear_constraint(r_matrix)
-            contrasts, values = given.coefs, given.constants.ravel()
             if not np.allclose(contrasts @ np.linalg.lstsq(contrasts, values)[0], values):
                 raise ValueError(f"the restrictions {r_matrix!r} contradict each other.")
             # Restated as independent contrasts, since an inverse covariance would lose digits.
             whitening = self._whitening(contrasts)
-            r_matrix, invcov = (whitening @ contrasts, whitening @ values), np.eye(len(whitening))
-        return super().wald_test(r_matrix, cov_p, invcov, use_f, df_constraints, scalar)
+            contrasts, values, invcov = (
+                whitening @ contrasts,
+                whitening @ values,
+                np.eye(len(whitening)),
+            )
+        test = super().wald_test((contrasts, values), cov_p, invcov, use_f, df_constraints, scalar)
+        if not self.degrees or test.distribution != "F":
+            return test
+        # Hotelling's form. With fewer degrees of freedom than restrictions, it has one left.
+        count = test.df_num
+        eta = max(min(self.df_resid, *(each.joint(contrasts) for each in self.degrees)), count)
+        statistic = test.fvalue * (eta - count + 1) / eta
+        return ContrastResults(F=statistic, df_denom=eta - count + 1, df_num=count)
 
     def _whitening(self, contrasts: np.ndarray) -> np.ndarray:
         """Combinations of the contrasts that have unit variance and no correlation."""
@@ -130,12 +177,12 @@ class CoefficientResults(Storable, LikelihoodModelResults):
             raise ValueError(f"{term_name!r} is not among the formula's factors, {factors}.")
         return super().t_test_pairwise(term_name, method, alpha, factor_labels)
 
-    def _critical_value(self, alpha: float) -> float:
+    def _critical_value(self, alpha: float, df: np.ndarray | None = None) -> Any:
+        """For each coefficient, or for each of ``df``."""
         if not 0 < alpha < 1:
             raise ValueError(f"alpha must lie between 0 and 1, such as 0.05; got {alpha}.")
-        return -(
-            special.stdtrit(self.df_resid, alpha / 2) if self.use_t else special.ndtri(alpha / 2)
-        )
+        df = self.df_params if df is None else df
+        return -special.stdtrit(df if self.use_t else np.inf * df, alpha / 2)
 
     def conf_int(self, alpha: float = 0.05) -> np.ndarray:
         """Lower and upper limits of the ``1 - alpha`` intervals."""
@@ -145,6 +192,12 @@ class CoefficientResults(Storable, LikelihoodModelResults):
     @property
     def llf(self) -> float:
         raise AttributeError("these estimates maximize no likelihood, so there is no llf.")
+
+    def _without_data(self) -> Self:
+        light = copy.copy(self)
+        light.df_params = self.df_params
+        light.degrees = tuple(degrees.without_rows() for degrees in self.degrees)
+        return light
 
     def remove_data(self) -> None:
         """Let go of the rows of data. Estimates, tests and summaries keep working."""
@@ -156,6 +209,8 @@ class CoefficientResults(Storable, LikelihoodModelResults):
         table |= {"statistic": self.tvalues, "p.value": self.pvalues}
         if conf_int:
             table["conf.low"], table["conf.high"] = self.conf_int(1 - conf_level).T
+        if self.degrees and self.use_t:
+            table["df"] = self.df_params
         return with_plain_text(pd.DataFrame(table))
 
     def glance(self) -> pd.DataFrame:
@@ -183,7 +238,7 @@ class CoefficientResults(Storable, LikelihoodModelResults):
         letter = "t" if self.use_t else "z"
         table = self.tidy(conf_level=1 - alpha).set_index("term").rename_axis(None)
         limits = [f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
-        table.columns = [*headings, letter, f"P>|{letter}|", *limits]
+        table.columns = [*headings, letter, f"P>|{letter}|", *limits, *table.columns[6:]]
         table = table.assign(**self._extra_columns())
         if xname is not None:
             table.index = list(xname)
@@ -201,6 +256,8 @@ class CoefficientResults(Storable, LikelihoodModelResults):
         title, facts, tables, notes = self._report(("coef", "std err"), yname, xname, title, alpha)
         for at in (2, 3):
             tables[0].isetitem(at, tables[0].iloc[:, at].map("{:.3f}".format))
+        if "df" in tables[0]:
+            tables[0]["df"] = [f"{df:,.{int(df < 100)}f}" for df in tables[0]["df"]]
         return Summary(title, facts, tables, notes)
 
     def summary2(
@@ -225,7 +282,7 @@ class CoefficientWrapper(Storable, wrapper.ResultsWrapper):
     """Puts names on the arrays, where the input had names."""
 
     _wrap_attrs = dict.fromkeys(
-        ["params", "bse", "tvalues", "pvalues", "effective_labels"], "columns"
+        ["params", "bse", "tvalues", "pvalues", "df_params", "effective_labels"], "columns"
     )
 
     def conf_int(self, alpha: float = 0.05) -> Any:

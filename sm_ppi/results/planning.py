@@ -47,9 +47,7 @@ class LabelPlan:
         if not np.isfinite(self._variance):
             raise ValueError(f"the pilot has no SE for {term!r}. Label more rows first.")
         # Further labels in the same clusters reduce only the noise of labeling single rows.
-        self._shares_clusters = bool(pilot.n_clusters) and bool(
-            np.isin(sample.glimpse.groups, sample.gold.groups).any()  # type: ignore[arg-type]
-        )
+        self._shares_clusters = bool(pilot.n_clusters) and _shares_clusters(sample)
         settings = pilot.settings
         if self._shares_clusters:
             settings = replace(settings, cov_type="HC3")
@@ -57,7 +55,7 @@ class LabelPlan:
         _, _, estimate = model.solve(pilot.equation, sample, settings)
         direction = contrast[0] @ estimate.jacobian
         tuned, floor = (
-            direction @ cov @ direction for cov in (estimate.cov, estimate.all_rows_cov)
+            direction @ cov @ direction for cov in (estimate.cov, estimate.all_rows_cov())
         )
         scale = 1.0 if self._shares_clusters else self._variance / tuned
         self.unexplained = float(scale * self._labels * np.clip(tuned - floor, 0, tuned))
@@ -141,6 +139,12 @@ class LabelPlan:
         return Allocation(
             labels, rows - labels, self.se(labels, rows), on_rows + labels * label_cost
         )
+
+
+def _shares_clusters(sample: Any) -> bool:
+    labeled, others = sample.gold.groups, sample.glimpse.groups
+    ways = sample.ways or [np.arange(sample.n_groups)]
+    return all(np.isin(way[others], way[labeled]).any() for way in ways)
 
 
 def _positive(value: Any, name: str, may_be_infinite: bool = False) -> Any:

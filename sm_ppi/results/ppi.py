@@ -20,14 +20,18 @@ class PPIResults(RegressionResults):
 
     Attributes
     ----------
+    df_params
+        Each coefficient's degrees of freedom.
     effective_labels
         Per coefficient, how many labels alone would give the same variance.
-    n_labeled, n_unlabeled, n_dropped, n_filled, n_clipped, n_clusters
+    n_labeled, n_unlabeled, n_dropped, n_filled, n_clipped, n_set_aside, n_clusters
         The counts in the summary. ``n_clusters`` counts clusters that have labels.
     """
 
     title = "Prediction-powered regression"
     model: Any
+    n_set_aside = 0
+    warning: str | None = None
 
     def __init__(
         self, model: Any, equation: Equation, settings: Settings, design: Design, estimate: Estimate
@@ -35,6 +39,7 @@ class PPIResults(RegressionResults):
         about, method, units = design.about, settings.estimator, design.units
         self.equation, self.settings, self.method = equation, settings, settings.method
         self._sample: Sample | None = design.sample
+        self.n_set_aside = design.count_set_aside()
         self.n_clusters, self.shrinkage = units.n_clusters, estimate.shrinkage
         nobs = about.n_labeled * (method.uses_gold or design.is_selected)
         nobs += about.n_unlabeled * method.uses_predictions
@@ -42,6 +47,10 @@ class PPIResults(RegressionResults):
             units = replace(units, n_labeled=estimate.influence.n_clusters)
         n_fitted = about.n_labeled if method.uses_gold else nobs
         df_resid = units.df(n_fitted, len(estimate.params) + design.n_absorbed)
+        lone = estimate.jacobian @ estimate.influence.unidentified
+        if design.unidentified is not None:
+            sizes = np.linalg.norm(np.linalg.solve(estimate.jacobian, design.unidentified), axis=0)
+            lone = np.hstack([lone, design.unidentified / sizes])
         super().__init__(
             model,
             estimate.params,
@@ -50,7 +59,8 @@ class PPIResults(RegressionResults):
             df_resid=int(df_resid),
             use_t=settings.use_t,
             cov_type=settings.cov_type,
-            unidentified=estimate.jacobian @ estimate.influence.unidentified,
+            unidentified=lone,
+            degrees=tuple(degrees.mapped(estimate.jacobian) for degrees in estimate.degrees),
         )
         self.effective_labels = np.full(len(self.params), np.nan)
         if estimate.labeled_cov is not None:
@@ -60,6 +70,13 @@ class PPIResults(RegressionResults):
                 variances,
                 out=self.effective_labels,
                 where=np.isfinite(variances) & (variances > 0),
+            )
+        if estimate.labels_needed > units.n_labeled:
+            self.warning = (
+                f"{about.outcome!r} is so skewed that {units.n_labeled:,} labeled {units.noun}s "
+                "say too little of its tail, and the intervals may cover too seldom. Model its "
+                "logarithm or a quantile, or label more rows, above all those predicted to be "
+                "extreme, and pass label_prob."
             )
         self._add_statistics(design)
 
@@ -91,6 +108,7 @@ class PPIResults(RegressionResults):
     def _facts(self) -> dict[str, Any]:
         about = self.model.about
         optional = {
+            "Predictions set aside": self.n_set_aside,
             "Labeled clusters": self.n_clusters,
             "Clustered on": self.settings.clusters,
             "Weights": about.weights,
@@ -117,6 +135,13 @@ class PPIResults(RegressionResults):
             )
         elif self.settings.estimator.corrects:
             notes.append("eff. labels: how many labels alone would be as precise.")
+        if self.n_set_aside:
+            notes.append(
+                "Predictions set aside lie far beyond every label, so they were filled in like "
+                "missing ones. If they could be right, label some of those rows."
+            )
+        found = [*self.model.about.warnings, *filter(None, [self.warning])]
+        notes += [f"Warning: {text}" for text in found]
         names = np.array(self.model.exog_names)[np.isinf(self.bse)].tolist()
         if names:
             unit = "cluster" if self.n_clusters else "row"

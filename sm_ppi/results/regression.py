@@ -1,6 +1,5 @@
 """Results of a regression on a partly labeled sample: its counts, and predictions from it."""
 
-import copy
 from typing import Any, Self
 
 import numpy as np
@@ -23,7 +22,7 @@ class MeanPrediction(PredictionResultsBase):
         super().__init__(
             mean,
             (slope * self._linear_se) ** 2,
-            df=results.df_resid,
+            df=results._contrast_df(design),
             dist="t" if results.use_t else "norm",
             row_labels=index,
         )
@@ -32,7 +31,7 @@ class MeanPrediction(PredictionResultsBase):
     def conf_int(self, obs: bool = False, alpha: float = 0.05) -> np.ndarray:
         if obs:
             raise ValueError("there is no interval for a new observation, only for the mean.")
-        margin = self._results._critical_value(alpha) * self._linear_se
+        margin = self._results._critical_value(alpha, self.df) * self._linear_se
         return self._results._response(np.c_[self._linear - margin, self._linear + margin])[0]
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -99,8 +98,8 @@ class RegressionResults(CoefficientResults):
         return MeanPrediction(self, design, 0.0, index)
 
     def _without_data(self) -> Self:
-        light = copy.copy(self)
-        light.model = self.model._without_data()
+        light = super()._without_data()
+        light.model = self.model.without_data()
         return light
 
     def _facts(self) -> dict[str, Any]:

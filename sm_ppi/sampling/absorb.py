@@ -9,11 +9,13 @@ from dataclasses import replace
 import numpy as np
 
 from sm_ppi.numerics.demean import demeaned, group_means
-from sm_ppi.numerics.rows import Rows, Stored, stack
+from sm_ppi.numerics.rows import Rows, Stored, gather
 from sm_ppi.sampling.design import Design
+from sm_ppi.sampling.lone_units import lone_directions
 from sm_ppi.sampling.sample import Description, Sample
-from sm_ppi.sampling.units import Units
+from sm_ppi.sampling.units import Clusters, Units
 from sm_ppi.tables.columns import names
+from sm_ppi.tables.containers import MAX_COLUMNS
 
 
 def _columns(rows: Rows) -> np.ndarray:
@@ -35,7 +37,7 @@ def absorbed_design(design: Design, uses_gold: bool, uses_predictions: bool) -> 
 
     n_labeled, keep = about.n_labeled, sample.unlabeled.keep
     factors = [np.concatenate([labeled, stored[keep]]) for labeled, stored in sample.absorbed]
-    rows = stack([sample.proxy, sample.unlabeled.collect()])
+    rows = gather(design.everyone)
     raw = _columns(rows)
     within = demeaned(raw, factors, rows.masses)
     everyone = _holding(rows, within)
@@ -48,7 +50,7 @@ def absorbed_design(design: Design, uses_gold: bool, uses_predictions: bool) -> 
         return replace(design, labeled_rows=labeled_rows, unlabeled=unlabeled, is_selected=True)
 
     _require_variation(raw[:, 1:], within[:, 1:], about, "")
-    n_absorbed = _levels_across_units(factors, rows.groups)
+    n_absorbed = _levels_across_units(factors, _clusters(design.units, rows))
     inflation = len(rows) / max(len(rows) - n_absorbed, 1)
     design = replace(
         design,
@@ -64,19 +66,20 @@ def absorbed_design(design: Design, uses_gold: bool, uses_predictions: bool) -> 
         raise ValueError(
             f"with absorb, a predicted regressor ({regressor!r}) needs whole groups of "
             f"{about.absorb[0]!r} to be labeled, since its gold group mean is otherwise unknown. "
-            "Label whole groups, or put the factor in the formula with C()."
+            + _way_out(on_labeled, factors, about)
         )
     # One matrix, so that gold and predicted values get the same treatment.
     columns = np.column_stack([design.gold.endog, within[:n_labeled]])
     effect = raw[:n_labeled, 0] - within[:n_labeled, 0]
     columns = _partialled(columns, effect, np.ptp(raw[:, 0]), design.gold.masses)
     weights = design.gold.weights
-    if _allows_quasi_demeaning(sample, factors[0], rows):
+    if _allows_quasi_demeaning(design, factors[0], rows):
         sizes = np.bincount(factors[0])[factors[0][:n_labeled]]
         columns, weights = _quasi_demeaned(columns, on_labeled[0], sizes, design.gold.masses)
     gold = replace(design.gold, endog=columns[:, 0], exog=columns[:, 2:], weights=weights)
     design = replace(design, gold=gold, proxy=replace(gold, endog=columns[:, 1]))
-    return replace(design, units=_informative(design.units, labeled_rows))
+    lone = lone_directions(replace(design, gold=labeled_rows), rows, factors)
+    return replace(design, units=_informative(design.units, labeled_rows), unidentified=lone)
 
 
 def _demeaned(rows: Rows, factors: list[np.ndarray]) -> Rows:
@@ -106,7 +109,7 @@ def _within_labeled(design: Design, factors: list[np.ndarray]) -> Design:
     """The usual fixed-effects fit, as if the labeled rows were all the data."""
     gold, about = _demeaned(design.gold, factors), design.about
     _require_variation(design.gold.exog, gold.exog, about, " on the labeled rows")
-    n_absorbed = _levels_across_units(factors, gold.groups)
+    n_absorbed = _levels_across_units(factors, _clusters(design.units, gold))
     if len(gold) - max(n_absorbed, factors[0].max() + 1) < about.n_regressors + 2:
         raise ValueError(
             f"too few labeled rows share a level of {names(about.absorb)} to estimate the model "
@@ -116,6 +119,7 @@ def _within_labeled(design: Design, factors: list[np.ndarray]) -> Design:
         design,
         gold=gold,
         units=_informative(design.units, gold),
+        unidentified=lone_directions(replace(design, gold=gold), design.gold, factors),
         n_absorbed=n_absorbed,
         inflation=len(gold) / (len(gold) - n_absorbed),
     )
@@ -131,15 +135,22 @@ def _require_variation(raw: np.ndarray, within: np.ndarray, about: Description, 
         )
 
 
-def _is_nested(codes: np.ndarray, groups: np.ndarray | None) -> bool:
-    if groups is None:
-        return False
-    cluster_of = np.empty(codes.max() + 1, dtype=groups.dtype)
-    cluster_of[codes] = groups
-    return bool((cluster_of[codes] == groups).all())
+def _clusters(units: Units, rows: Rows) -> list[np.ndarray]:
+    return [] if rows.groups is None else units.in_each_way(rows.groups)
 
 
-def _levels_across_units(factors: list[np.ndarray], groups: np.ndarray | None) -> int:
+def _is_nested(codes: np.ndarray, ways: list[np.ndarray]) -> bool:
+    """Whether any of ``ways`` is constant within each group of ``codes``."""
+
+    def is_constant(values: np.ndarray) -> bool:
+        of_group = np.empty(codes.max() + 1, dtype=values.dtype)
+        of_group[codes] = values
+        return bool((of_group[codes] == values).all())
+
+    return any(map(is_constant, ways))
+
+
+def _levels_across_units(factors: list[np.ndarray], groups: list[np.ndarray]) -> int:
     """The effects that cost degrees of freedom: those not nested in the clusters."""
     across = [codes for codes in factors if not _is_nested(codes, groups)]
     levels = sum(np.count_nonzero(np.bincount(codes)) - 1 for codes in across)
@@ -148,11 +159,11 @@ def _levels_across_units(factors: list[np.ndarray], groups: np.ndarray | None) -
 
 def _informative(units: Units, rows: Rows) -> Units:
     """A group of one row is demeaned to nothing, and must not count towards the df."""
-    if rows.groups is None:
+    if not isinstance(units, Clusters):
         return units
     sizes = np.abs(rows.exog)
     varies = (sizes > 1e-8 * sizes.max(axis=0)).any(axis=1)
-    return replace(units, n_labeled=len(np.unique(rows.groups[varies])))
+    return units.counting(varies)
 
 
 def _partialled(
@@ -166,11 +177,11 @@ def _partialled(
     return columns - np.outer(effect, (weights * effect) @ columns / (weights @ effect**2))
 
 
-def _allows_quasi_demeaning(sample: Sample, codes: np.ndarray, rows: Rows) -> bool:
+def _allows_quasi_demeaning(design: Design, codes: np.ndarray, rows: Rows) -> bool:
     """Its weights assume equal chances and weights within a group, and groups within clusters."""
-    if sample.label_prob is not None and np.ptp(sample.label_prob) > 0:
+    if design.sample.label_prob is not None and np.ptp(design.sample.label_prob) > 0:
         return False
-    return _is_nested(codes, rows.groups) and _is_nested(codes, rows.masses)
+    return _is_nested(codes, _clusters(design.units, rows)) and _is_nested(codes, [rows.masses])
 
 
 def _quasi_demeaned(
@@ -204,3 +215,12 @@ def _residual_squares(columns: np.ndarray) -> float:
     design = columns[:, 1:] / np.maximum(np.abs(columns[:, 1:]).max(axis=0), 1e-300)
     errors = columns[:, 0] - design @ np.linalg.lstsq(design, columns[:, 0], rcond=1e-10)[0]
     return float(errors @ errors)
+
+
+def _way_out(on_labeled: list[np.ndarray], factors: list[np.ndarray], about: Description) -> str:
+    """Dummies serve only if every level has labels."""
+    n_levels = sum(np.count_nonzero(np.bincount(codes)) for codes in factors)
+    n_bare = n_levels - sum(codes.max() + 1 for codes in on_labeled)
+    if not n_bare and n_levels + about.n_regressors < min(MAX_COLUMNS, about.n_labeled - 2):
+        return "Label whole groups, or put the factor in the formula with C()."
+    return "Label whole groups, or use a coarser factor, with several labels in every level."

@@ -110,3 +110,29 @@ def _batches(parts: list[Tagged]) -> Iterator[Tagged]:
         padded[places >= counts[chosen, None]] = 0
         is_tall = len(places) > rows.shape[1]
         yield labels[chosen], psd_root(padded.mT @ padded).mT if is_tall else padded
+
+
+def unit_roots(
+    scores: Scores, weights: np.ndarray | None, codes: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
+    """Each unit's share of the Hessian as orthogonal rows, their weights, and where units start.
+
+    Rows are the units if ``codes`` is None. A unit's weight is its rows' mean by leverage. The rows
+    of a light cluster are left as they are.
+    """
+    roots = scores.roots()
+    if codes is None and roots.shape[1] == 1:
+        return roots[:, 0], weights, None
+    codes, leverage = np.arange(len(roots)) if codes is None else codes, scores.leverages()
+    totals = np.bincount(codes, leverage)
+    is_heavy = totals[codes] >= HEAVY_LEVERAGE
+    parts = [_flattened(codes[~is_heavy], roots[~is_heavy])]
+    heavy = [_flattened(codes[is_heavy], roots[is_heavy])]
+    for groups, rows in _batches(heavy) if is_heavy.any() else ():
+        parts.append(_flattened(groups, np.linalg.eigh(rows @ rows.mT)[1].mT @ rows))
+    units, rows = (np.concatenate(values) for values in zip(*parts, strict=True))
+    order = np.argsort(units, kind="stable")
+    units = units[order]
+    if weights is not None:
+        weights = np.bincount(codes, leverage * weights)[units] / (totals[units] + 1e-300)
+    return rows[order], weights, np.flatnonzero(np.diff(units, prepend=-1))

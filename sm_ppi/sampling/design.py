@@ -1,14 +1,17 @@
 """The rows and weights of the three fits, once the sampling design is taken into account."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sm_ppi.numerics.rows import Joined, Rows, Source
+from sm_ppi.numerics.rows import Joined, Rows, Source, sum_blocks
+from sm_ppi.sampling.gross import Screened
 from sm_ppi.sampling.sample import Description, Sample
 from sm_ppi.sampling.units import Units, units_of
 
 MIN_CLUSTERS = 5
+UNMET_FROM = 2
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,9 @@ class Design:
     is_selected: bool  # whether the unlabeled rows alone misrepresent the population
     n_absorbed: int = 0  # degrees of freedom that absorbed effects take from the labeled rows
     inflation: float = 1.0  # of the covariance, for absorbed effects that cut across units
+    unidentified: np.ndarray | None = None  # see ``lone_directions``
+    unmet_weight: float = 0.0  # see ``unmet_weight``
+    count_set_aside: Callable[[], int] = int  # of gross predictions, once the rows have been read
 
     @property
     def about(self) -> Description:
@@ -46,8 +52,35 @@ def design_of(sample: Sample) -> Design:
     if is_selected:
         weights = gold.masses / sample.label_prob
         gold, proxy = replace(gold, weights=weights), replace(proxy, weights=weights)
-    units = units_of(gold, sample.n_groups)
+    units = units_of(gold, sample.n_groups, sample.ways)
     return Design(sample, gold, proxy, sample.proxy, sample.unlabeled, units, is_selected)
+
+
+def without_gross_predictions(design: Design) -> Design:
+    unlabeled = Screened(design.sample)
+    labeled, n_labeled = unlabeled.screen(design.labeled_rows)
+    return replace(
+        design,
+        proxy=replace(labeled, weights=design.proxy.weights),
+        labeled_rows=labeled,
+        unlabeled=unlabeled,
+        count_set_aside=lambda: n_labeled + unlabeled.n_set_aside,
+    )
+
+
+def unmet_weight(sample: Sample) -> float:
+    """By how much Kish's design effect of the weights is over twice what the labeled rows show.
+
+    The labels have then missed the heavy rows, and say nothing of the predictions' errors there.
+    """
+    if (weights := sample.gold.weights) is None:
+        return 0.0
+    count, total, squares = sum_blocks(
+        sample.all_rows, lambda rows: (len(rows), rows.masses.sum(), rows.masses @ rows.masses)
+    )
+    stands_for = None if sample.label_prob is None else 1 / sample.label_prob
+    mean, mean_square = np.average([weights, weights**2], axis=1, weights=stands_for)
+    return max(float(count * squares / total**2 / (mean_square / mean**2)) - UNMET_FROM, 0.0)
 
 
 def require_clusters(units: Units, name: str) -> None:

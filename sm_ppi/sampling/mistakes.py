@@ -7,6 +7,8 @@ import numpy as np
 
 _MOSTLY_EXACT = 0.8
 _MAX_SHIFTS = 9
+FEW_VALUES = 5
+LUMPY = 0.1  # the chance that two rows have the same value
 
 
 @dataclass(frozen=True)
@@ -18,22 +20,43 @@ class Mistake:
     share: float  # of this swap among those of its column
 
 
-def swaps(gold: np.ndarray, predicted: np.ndarray) -> list[np.ndarray]:
-    """Ways to give every row another of the gold column's values, as positions of donor rows.
+def other_values(gold: np.ndarray, is_ordered: bool = True) -> list[np.ndarray]:
+    """Ways to give every row another of the column's values, as positions of donor rows.
 
-    Empty unless errors may be rare and large: the column is categorical or two-valued, or its
-    prediction is exact on most rows.
+    Numbers have none unless they are lumpy, and with many values they move to the next ones.
     """
-    if gold.dtype.kind == "f":
-        is_two_valued = ((gold == gold.min()) | (gold == gold.max())).all()
-        if not is_two_valued and not _is_mostly_exact(gold, predicted):
-            return []
-        _, donors, codes = np.unique(gold, return_index=True, return_inverse=True)
-    else:
-        _, donors, codes = np.unique(gold.astype(str), return_index=True, return_inverse=True)
+    is_number = gold.dtype.kind == "f"
+    if is_number and np.count_nonzero(np.diff(np.sort(gold))) > len(gold) * (1 - LUMPY**0.5):
+        return []
+    _, donors, codes, counts = np.unique(gold if is_number else gold.astype(str), True, True, True)
     count = len(donors)
+    if is_number and is_ordered and count > FEW_VALUES:
+        if counts @ (counts - 1) < LUMPY * len(gold) * (len(gold) - 1):
+            return []
+        nonzero = np.arange(count) != counts.argmax()
+        if counts.max() > len(gold) / 2:  # a heap, as of zeros, among other values
+            middle = np.flatnonzero(nonzero)[
+                np.searchsorted(np.cumsum(counts[nonzero]), counts[nonzero].sum() / 2)
+            ]
+            return [donors[np.where(nonzero[codes], counts.argmax(), middle)]]
+        return [donors[np.abs(codes - 1)], donors[count - 1 - np.abs(count - 2 - codes)]]
     shifts = range(1, count) if count - 1 <= _MAX_SHIFTS else [count // 4, count - count // 4]
     return [donors[(codes + shift) % count] for shift in shifts]
+
+
+def extreme_values(gold: np.ndarray, predicted: np.ndarray) -> list[np.ndarray]:
+    """The same where the prediction is exact on most rows, so its errors could have any size."""
+    if gold.dtype.kind != "f" or not _is_mostly_exact(gold, predicted):
+        return []
+    return [np.full(len(gold), at) for at in (gold.argmin(), gold.argmax())]
+
+
+def swaps(gold: np.ndarray, predicted: np.ndarray) -> list[np.ndarray]:
+    return other_values(gold) or extreme_values(gold, predicted)
+
+
+def of_outcome(endog: np.ndarray, all_donors: list[np.ndarray]) -> list[Mistake]:
+    return [Mistake(endog[donors], None, 1 / len(all_donors)) for donors in all_donors]
 
 
 def _is_mostly_exact(gold: np.ndarray, predicted: np.ndarray) -> bool:

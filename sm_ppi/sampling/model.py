@@ -138,7 +138,7 @@ class SampleModel(NamedModel):
     def exog(self) -> np.ndarray:
         return self.sample.gold.exog[:, : self.about.n_regressors]
 
-    def _without_data(self) -> Self:
+    def without_data(self) -> Self:
         light = self._blank()
         light.__dict__ = vars(self) | {"_sample": None}
         return light

@@ -32,7 +32,7 @@ def require_random_labels(sample: Sample) -> None:
     titles += ["the offset"] * (labeled.offset is not None)
     features = _features([labeled, sample.glimpse], columns)
     totals, variance, bound = _rank_sums(features, len(labeled))
-    imbalance, largest = _imbalance(labeled, sample.glimpse)
+    imbalance, largest = _imbalance(labeled, sample)
     variance, bound = variance * imbalance + 1e-12, bound * largest + 1e-12
     excess = np.abs(totals) * bound / variance
     surprise = variance / bound**2 * ((1 + excess) * np.log1p(excess) - excess)
@@ -59,7 +59,7 @@ def require_even_missingness(sample: Sample, label_prob: np.ndarray | None) -> N
     share_labeled = np.average(sample.was_missing, weights=stands_for)
     labeled = _thinned(sample.proxy)
     unclustered = len(labeled) * len(sample.glimpse) / (len(labeled) + len(sample.glimpse))
-    design_effect = max(_imbalance(labeled, sample.glimpse)[0] / max(unclustered, 1), 1)
+    design_effect = max(_imbalance(labeled, sample)[0] / max(unclustered, 1), 1)
     sizes = np.array([stands_for.sum() ** 2 / (stands_for**2).sum(), about.n_unlabeled])
     shares = np.array([share_labeled, share_unlabeled])
     table = np.round(np.c_[shares, 1 - shares] * sizes[:, None] / design_effect).astype(int)
@@ -118,15 +118,22 @@ def _rank_sums(features: np.ndarray, n_labeled: int) -> np.ndarray:
     return sums.reshape(3, -1)
 
 
-def _imbalance(labeled: Rows, unlabeled: Rows) -> tuple[float, float]:
+def _imbalance(labeled: Rows, sample: Sample) -> tuple[float, float]:
     """The sum of squares and the largest of the units' excess labels.
 
     Rows of a cluster may be all alike, in which case the cluster is the unit.
     """
+    unlabeled = sample.glimpse
     share = len(labeled) / (len(labeled) + len(unlabeled))
     by_row = len(labeled) * (1 - share)
     if labeled.groups is None or unlabeled.groups is None:
         return by_row, 1.0
-    _, codes = np.unique(np.concatenate([labeled.groups, unlabeled.groups]), return_inverse=True)
-    excess = np.bincount(codes, (np.arange(len(codes)) < len(labeled)) - share)
-    return max(by_row, float(excess @ excess)), max(np.abs(excess).max(), 1.0)
+    cells, squares, largest = np.concatenate([labeled.groups, unlabeled.groups]), by_row, 1.0
+    for groups in [way[cells] for way in sample.ways] or [cells]:
+        codes = np.unique(groups, return_inverse=True)[1]
+        excess = np.bincount(codes, (np.arange(len(codes)) < len(labeled)) - share)
+        squares, largest = (
+            max(squares, float(excess @ excess)),
+            max(largest, float(np.abs(excess).max())),
+        )
+    return squares, largest

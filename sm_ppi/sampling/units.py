@@ -1,11 +1,12 @@
 """The independent units of a sample, rows or clusters, and what leaving one out changes."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
-from sm_ppi.numerics.linalg import times
+from sm_ppi.numerics.linalg import positive_part, times
 from sm_ppi.numerics.rows import Rows, Source, Sums, block_slices, both, sum_blocks
 from sm_ppi.numerics.scores import Scores
 from sm_ppi.sampling.cluster_changes import cluster_changes, cluster_sums
@@ -114,8 +115,17 @@ class Units:
         """Each unit's sum and weight, if units have several rows."""
         return ()
 
-    def cov(self, influence: Influence) -> np.ndarray:
-        return influence.unlabeled_meat + influence.changes.T @ influence.changes
+    @property
+    def groupings(self) -> list[Any]:
+        """The labeled rows' units, or None for themselves, in each way of grouping them."""
+        return [None]
+
+    def in_each_way(self, groups: np.ndarray) -> list[np.ndarray]:
+        """The clusters that rows with these ``groups`` are in."""
+        return [groups]
+
+    def cov(self, influence: Influence, unbiasing: list[np.ndarray] | None = None) -> np.ndarray:
+        return influence.unlabeled_meat + _squares(influence.changes, unbiasing and unbiasing[0])
 
     def df(self, n_rows: int, n_params: int) -> int:
         return n_rows - n_params
@@ -164,12 +174,21 @@ class Clusters(Units):
             fit.step, changes @ root.T, none, root @ alone.T, fit.undetermined, n_clusters=count
         )
 
+    @property
+    def groupings(self) -> list[Any]:
+        return [self.codes]
+
     def _sums(self, source: Source, weighted: PerRow) -> Sums:
         sums = cluster_sums(source, lambda b: [*weighted(b).T, b.masses], self.n_groups)
         return sums[:, :-1], sums[:, -1]
 
     def df(self, n_rows: int, n_params: int) -> int:
         return self.n_labeled - 1
+
+    def counting(self, rows: np.ndarray | slice = slice(None)) -> Self:
+        """With the number of clusters among these labeled rows, in the way that has fewest."""
+        counts = (np.count_nonzero(np.bincount(codes[rows])) for codes in self.groupings)
+        return replace(self, n_labeled=int(min(counts)))
 
     def shuffled(
         self, order: np.ndarray, strata: np.ndarray, rng: np.random.Generator
@@ -183,7 +202,71 @@ class Clusters(Units):
         return places
 
 
-def units_of(labeled: Rows, n_groups: int) -> Units:
+@dataclass(frozen=True)
+class TwoWayClusters(Clusters):
+    """``ways`` map the cells, which are the ``codes``, to clusters. Changes stack all three."""
+
+    ways: tuple[np.ndarray, ...]
+
+    @property
+    def groupings(self) -> list[Any]:
+        return [*self.in_each_way(self.codes), self.codes]
+
+    def in_each_way(self, groups: np.ndarray) -> list[np.ndarray]:
+        return [way[groups] for way in self.ways]
+
+    def _each_way(self, source: Source) -> list[tuple[Clusters, Source]]:
+        return [
+            (Clusters(0, int(way.max()) + 1, way[self.codes]), _Regrouped(source, way))
+            for way in (*self.ways, np.arange(self.n_groups))
+        ]
+
+    def changes(
+        self,
+        fit: Solved,
+        labeled: Rows | None,
+        unlabeled: Source | None,
+        jackknife: bool,
+        exact: bool,
+    ) -> Influence:
+        ways = self._each_way(both(labeled, unlabeled))
+        each = [units.changes(fit, None, source, jackknife, exact) for units, source in ways]
+        return replace(
+            each[0],
+            changes=np.vstack([way.changes for way in each]),
+            unidentified=np.hstack([way.unidentified for way in each]),
+            n_clusters=min(way.n_clusters for way in each),
+        )
+
+    def _sums(self, source: Source, weighted: PerRow) -> Sums:
+        each = [units._sums(regrouped, weighted) for units, regrouped in self._each_way(source)]
+        return tuple(np.concatenate(parts) for parts in zip(*each, strict=True))
+
+    def cov(self, influence: Influence, unbiasing: list[np.ndarray] | None = None) -> np.ndarray:
+        """The cells' covariance, and what each way adds to it where that is positive."""
+        parts = np.split(influence.changes, np.cumsum([way.max() + 1 for way in self.ways]))
+        first, second, cells = map(_squares, parts, *filter(None, [unbiasing]))
+        return cells + positive_part(first - cells) + positive_part(second - cells)
+
+
+@dataclass(frozen=True)
+class _Regrouped:
+    source: Source
+    way: np.ndarray
+
+    def total(self, add_up: Callable[[Iterable[Rows]], Sums]) -> Sums:
+        way = self.way
+        return self.source.total(
+            lambda blocks: add_up(replace(block, groups=way[block.groups]) for block in blocks)
+        )
+
+
+def _squares(changes: np.ndarray, scale: Any = None) -> np.ndarray:
+    return changes.T @ changes if scale is None else scale @ (changes.T @ changes) @ scale.T
+
+
+def units_of(labeled: Rows, n_groups: int, ways: tuple[np.ndarray, ...] = ()) -> Units:
     if labeled.groups is None:
         return Units(len(labeled))
-    return Clusters(int(np.count_nonzero(np.bincount(labeled.groups))), n_groups, labeled.groups)
+    units = Clusters(0, n_groups, labeled.groups)
+    return (TwoWayClusters(0, n_groups, labeled.groups, ways) if ways else units).counting()

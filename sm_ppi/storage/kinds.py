@@ -33,8 +33,9 @@ class Kind:
 
 
 _MODEL = "data about sample=_sample k_constant formula"
-_FIT = "model params root unidentified nobs df_resid df_model use_t cov_type cov_params_default"
-_PPI = f"{_FIT} equation settings method sample=_sample n_clusters shrinkage effective_labels"
+_FIT = "model params root unidentified nobs df_resid df_model use_t cov_type cov_params_default degrees df_params"
+_PPI = f"{_FIT} equation settings method sample=_sample n_clusters shrinkage effective_labels n_set_aside warning"
+_PPI_MODEL = f"{_MODEL} unmet_weight"
 _CUBIC = "name=_name cyclic=_cyclic knots=_all_knots constraints=_constraints"
 
 # Files hold these names and those of the fields, so neither may change.
@@ -45,18 +46,19 @@ KINDS = {
     "ppi results": Kind(".results.ppi.PPIResults", _PPI),
     "glm results": Kind(".models.glm.GLMResults", _PPI),
     "iv results": Kind(".models.iv.IVResults", f"{_PPI} first_stage=_first_stage"),
-    "quantile results": Kind(".models.quantile.QuantileResults", f"{_PPI} steps"),
+    "quantile results": Kind(".models.quantile.QuantileResults", f"{_PPI} steps step"),
     "marginal effects": Kind(".results.margins.MarginalEffects", f"{_FIT} heading facts"),
     "model": Kind(".formula.names.NamedModel", "data"),
-    "ols model": Kind(".models.ols.PPIOLS", _MODEL),
-    "glm model": Kind(".models.glm.PPIGLM", f"{_MODEL} equation offsets"),
-    "iv model": Kind(".models.iv.PPIIV", _MODEL),
-    "quantile model": Kind(".models.quantile.PPIQuantReg", _MODEL),
+    "ols model": Kind(".models.ols.PPIOLS", _PPI_MODEL),
+    "glm model": Kind(".models.glm.PPIGLM", f"{_PPI_MODEL} equation offsets"),
+    "iv model": Kind(".models.iv.PPIIV", _PPI_MODEL),
+    "quantile model": Kind(".models.quantile.PPIQuantReg", _PPI_MODEL),
     "linear equation": Kind(".equations.linear.LeastSquares"),
     "glm equation": Kind(".equations.glm.GeneralizedLinear", "link"),
     "iv equation": Kind(".equations.iv.TwoStage"),
     "quantile equation": Kind(".equations.quantile.Quantile", "q"),
-    "settings": Kind(".debias.settings.Settings", "method lam cov_type use_t clusters"),
+    "settings": Kind(".debias.settings.Settings", "method lam cov_type use_t clusters is_plain"),
+    "degrees of freedom": Kind(".numerics.degrees.DegreesOfFreedom", "to_basis rows starts signs spreads"),
     "steps": Kind(".debias.discrete.Steps", "values shares errors q"),
 
     "sample": Kind(".sampling.sample.Sample", "about gold proxy unlabeled glimpse origin was_missing label_prob pairs mistakes absorbed n_groups ways"),

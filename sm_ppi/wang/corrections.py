@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sm_ppi.debias.covariance import COVARIANCES
+from sm_ppi.debias.covariance import Covariance
 from sm_ppi.debias.methods import LabeledOnly
 from sm_ppi.equations.linear import LeastSquares
 from sm_ppi.sampling.design import design_of
@@ -75,7 +75,9 @@ def bootstrapped(
 
 def uncorrected(sample: Sample) -> Correction:
     """The fit to the labeled rows alone, for when there is nothing to correct."""
-    estimate = LabeledOnly().estimate(LeastSquares(), design_of(sample), COVARIANCES["HC3"])
+    estimate = LabeledOnly().estimate(
+        LeastSquares(), design_of(sample), Covariance(is_adjusted=False)
+    )
     return Correction(
         estimate.params, estimate.root, estimate.jacobian @ estimate.influence.unidentified
     )

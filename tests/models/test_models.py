@@ -254,7 +254,9 @@ def test_estimated_label_probabilities_are_a_logit():
     data = complete(3000)
     is_labeled = np.random.default_rng(1).random(3000) < special.expit(data["y_hat"] - 3)
     data["y"] = data["y"].where(is_labeled)
-    data["pi"] = sm.Logit(is_labeled, patsy.dmatrix("y_hat + x + g", data)).fit(disp=0).predict()
+    knots = data["y_hat"][is_labeled].quantile(np.arange(1, 10) / 10).tolist()
+    design = patsy.dmatrix(f"bs(y_hat, knots={knots}, degree=1) + x + g", data)
+    data["pi"] = sm.Logit(is_labeled, design).fit(disp=0).predict()
     fits = [
         PPIOLS.from_formula("y ~ x + g", data, "y_hat", label_prob=p).fit()
         for p in ("estimate", "pi")

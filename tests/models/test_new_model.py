@@ -99,7 +99,8 @@ def test_r_needs_only_its_score(cov_kwds):
 
 @pytest.mark.parametrize("cov_kwds", CLUSTERS)
 @pytest.mark.parametrize("method", ["tuned", "ppi", "labeled", "naive"])
-def test_vector_scores_give_what_scalar_ones_do(method, cov_kwds):
+def test_vector_scores_give_what_scalar_ones_do(method, cov_kwds, monkeypatch):
+    monkeypatch.setattr("sm_ppi.debias.unseen.N_UNSEEN", 0)  # only a scalar score has a skew
     arguments = "y ~ x + g", hidden(), "y_hat"
     fits = (model.from_formula(*arguments, weights="weight") for model in (VectorOLS, PPIOLS))
     assert_same_fit(*(model.fit(method, cov_kwds=cov_kwds) for model in fits))
@@ -116,7 +117,7 @@ def test_several_gaps_find_the_combination_that_is_exact():
     # The second gap reads its own predictions of the unlabeled rows, which come in one block.
     theirs = fits[1].gap.unlabeled_changes(designs[1].unlabeled.collect())
     gaps = [fits[0].gap, replace(fits[1].gap, unlabeled_changes=lambda block: theirs)]
-    theta, _ = debias(beta, gaps, units, tuned, designs[0].unlabeled)
+    theta, _ = debias(beta, gaps, units, tuned(), designs[0].unlabeled)
     every_label = smf.ols("y ~ x", data).fit(cov_type="HC0")
     errors = np.sqrt(np.diag(basis @ units.cov(theta) @ basis.T))
     np.testing.assert_allclose(errors, every_label.bse, rtol=0.05)

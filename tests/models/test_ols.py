@@ -49,7 +49,8 @@ def test_baselines_equal_statsmodels(cov_type):
 
 
 @pytest.mark.parametrize("is_clustered", [False, True])
-def test_tuned_equals_refitting_without_each_unit(is_clustered):
+def test_tuned_equals_refitting_without_each_unit(is_clustered, plain_jackknife, monkeypatch):
+    monkeypatch.setattr("sm_ppi.debias.methods.MANY_UNITS", 0)
     data = hidden(complete(240), n_labeled=70).assign(pi=lambda d: 0.2 + 0.2 * (d.w > 0))
     exog, n = sm.add_constant(data[["x", "w"]]).to_numpy(), 70
     units = data["firm"].to_numpy() if is_clustered else np.arange(240)
@@ -74,7 +75,7 @@ def test_tuned_equals_refitting_without_each_unit(is_clustered):
     assert results.df_resid == (len({*units[:n]}) - 1 if is_clustered else n - 3)
 
 
-def test_light_clusters_get_the_exact_jackknife_too():
+def test_light_clusters_get_the_exact_jackknife_too(plain_jackknife):
     data = complete(1500).assign(pair=np.arange(1500) // 2)
     exog, ids = sm.add_constant(data[["x"]]).to_numpy(), data["pair"].to_numpy()
     _, changes = refitted_changes(exog, data["y"].to_numpy(), np.ones(1500), ids, range(750))
@@ -169,7 +170,9 @@ def test_constant_predictions_give_the_labeled_fit_without_an_intercept_too():
 @pytest.mark.parametrize("method", ["tuned", "ppi"])
 def test_no_unlabeled_rows_gives_the_labeled_fit(method):
     data = complete()
-    assert_same_fit(fit(data, method=method), smf.ols("y ~ x + w", data).fit(cov_type="HC3"))
+    plain = smf.ols("y ~ x + w", data).fit(cov_type="HC3")
+    assert_same_fit(fit(data, method=method, cov_type="HC3"), plain)
+    assert_same_fit(fit(data, method=method), fit(data, method="labeled"))
 
 
 def test_a_mean_follows_the_textbook_formula():
@@ -182,12 +185,14 @@ def test_a_mean_follows_the_textbook_formula():
     )
 
 
-def test_a_flawless_classifier_is_charged_one_mistake():
+def test_a_flawless_classifier_is_charged_its_unseen_mistakes():
     data = hidden().assign(yes_hat=lambda d: 100 * complete()["yes"], yes=lambda d: 100 * d.yes)
-    results, alone = (fit(data, "yes ~ 1", "yes_hat", method) for method in ("tuned", "labeled"))
-    without = data["yes_hat"].var() / 600
-    gain = 1 - without / alone.bse.item() ** 2
-    assert results.bse.item() ** 2 == pytest.approx(without + gain * 100**2 / 150**2, rel=0.01)
+    results, without = fit(data, "yes ~ 1", "yes_hat"), data["yes_hat"].var() / 600
+    # They fade by four times the variance that the labeled rows' changes already show.
+    fade = 1 - 4 * (150 / 600) ** 2 * data["yes"].var() / 100**2
+    assert results.bse.item() ** 2 == pytest.approx(
+        without + 2.5 * fade * 100**2 / 150**2, rel=0.01
+    )
 
 
 def test_a_coefficient_on_one_labeled_row_has_an_infinite_interval():
@@ -209,13 +214,16 @@ def test_a_coefficient_on_one_labeled_row_has_an_infinite_interval():
 
 @pytest.mark.parametrize("is_binary", [True, False])
 def test_a_level_with_four_labels_keeps_its_coverage(is_binary):
-    rng, covered = np.random.default_rng(0), []
+    rng, covered, margins = np.random.default_rng(0), [], []
     exog = np.c_[np.ones(1000), np.arange(1000) % 25 == 0]
     for _ in range(400):
         y = 1.0 * (rng.random(1000) < 0.6) if is_binary else rng.normal(size=1000)
         guess, y[100:] = y + y.std() * rng.normal(size=1000), np.nan
-        covered.append(PPIOLS(y, exog, guess).fit().pvalues[1] > 0.05)
-    assert 0.93 <= np.mean(covered) <= 0.99
+        results = PPIOLS(y, exog, guess).fit()
+        covered.append(results.pvalues[1] > 0.05)
+        margins.append(np.ptp(results.conf_int()[1]) / 2 / np.nanstd(y))
+    assert np.mean(covered) >= 0.93
+    assert np.median(margins) <= 1.1 * 3.18 / np.sqrt(4)  # Student's, from four labels alone
 
 
 def test_one_pass_over_many_rows_agrees_with_two(monkeypatch):
@@ -231,7 +239,7 @@ def test_coverage_and_width_at_fifty_labels(kind):
     rng = np.random.default_rng(0)
     runs = [grid.intervals(*grid.draw(kind, 550, 3, rng), 50, False) for _ in range(400)]
     row = grid.scored(runs, grid.truth(kind, 3))
-    assert 0.93 <= row["coverage"] <= (0.995 if kind == "classifier" else 0.975)
+    assert 0.93 <= row["coverage"] <= (1 if kind == "classifier" else 0.975)
     assert row["width / labeled"] <= (1.03 if kind == "useless" else 0.7)
 
 

@@ -69,7 +69,7 @@ CASES = [
     (PPIQuantReg, "y ~ x", {"absorb": "firm"}, {}, "only in linear models"),
     (PPIQuantReg, "y ~ x", {}, {"q": 1.0}, "q must lie"),
     (PPIQuantReg, "y ~ x", {}, {"q": 0.999}, "too few labeled rows"),
-    (PPIQuantReg, "visits ~ g", {}, {}, "heavy ties"),
+    (PPIQuantReg, "yes ~ g", {}, {}, "heavy ties"),
 ]
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-import sm_ppi.debias.estimate
+import sm_ppi.debias.unseen
 import sm_ppi.rts.results
 import sm_ppi.wang.corrections
 from sm_ppi import DML, RTSTest, WangOLS, datasets, rts
@@ -61,7 +61,8 @@ def test_error_in_a_tiny_p_value():
 def test_wrong_degrees_of_freedom():
     results = fit("ols", "tuned")
     results._results.df_resid += 1
-    assert {"df.residual", "conf.low"} <= failing(results)
+    results._results.df_params = results._results.df_params + 1
+    assert {"df.residual", "df", "conf.low"} <= failing(results)
 
 
 @pytest.mark.parametrize("aggregate", ["mean", ["mean", "max"]], ids=str)
@@ -76,8 +77,8 @@ def test_subsamples_without_the_rank_transform(monkeypatch):
     assert "worst of null distribution" in failing(subsampling_test())
 
 
-def test_forgotten_phantom_mistake(monkeypatch):
-    monkeypatch.setattr(sm_ppi.debias.estimate, "phantom_mistake", lambda *arguments: 0)
+def test_forgotten_unseen_errors(monkeypatch):
+    monkeypatch.setattr(sm_ppi.debias.unseen, "N_UNSEEN", 0)
     assert "std.error" in failing(fit("logit", "tuned"))
 
 

@@ -20,7 +20,8 @@ MODEL = PPIOLS.from_formula("y ~ x + g", DATA, "y_hat")
 
 
 def test_tests_by_name_equal_statsmodels():
-    ours, theirs = MODEL.fit("labeled"), smf.ols("y ~ x + g", DATA).fit(cov_type="HC3", use_t=True)
+    ours = MODEL.fit("labeled", cov_type="HC3")
+    theirs = smf.ols("y ~ x + g", DATA).fit(cov_type="HC3", use_t=True)
     for method, argument in [
         ("t_test", "x = 2 * g[T.b], x = 1"),
         ("f_test", "g[T.b], x = 0.4"),
@@ -83,6 +84,7 @@ def test_effective_labels_scale_the_labels_by_the_variance_saved():
         "p.value",
         "conf.low",
         "conf.high",
+        "df",
     ]
     assert tuned.glance().loc[0, ["nobs", "df.residual", "n.labeled"]].tolist() == [600, 146, 150]
 

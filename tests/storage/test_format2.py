@@ -19,8 +19,8 @@ from hypothesis import strategies as st
 
 from sm_ppi import PPIOLS
 from sm_ppi.numerics.rows import Rows
-from sm_ppi.reporting.storage import restore
 from sm_ppi.storage import files, format2
+from sm_ppi.storage.files import restore
 from sm_ppi.storage.kinds import KINDS, Kind, kind_name
 from tests.storage.fixtures import DATA, FITS, NEW, answers, wage
 

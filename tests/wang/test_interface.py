@@ -46,7 +46,7 @@ def test_a_transform_of_the_outcome_applies_to_the_predictions(frame):
 @pytest.mark.parametrize("change", [lambda f: f.assign(y_hat=0.3), lambda f: f.dropna()])
 def test_with_nothing_to_correct_the_fit_is_labeled_only(frame, change, method):
     results = fit(change(frame), method)
-    labeled = PPIOLS.from_formula("y ~ x + z", frame, "y_hat").fit("labeled")
+    labeled = PPIOLS.from_formula("y ~ x + z", frame, "y_hat").fit("labeled", cov_type="HC3")
     pd.testing.assert_frame_equal(results.tidy(), labeled.tidy())
     assert results.method == "labeled"
     assert "labeled rows alone" in results.summary().as_text()

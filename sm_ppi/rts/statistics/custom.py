@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from sm_ppi.learning.subsampling import default_subsample_size
-from sm_ppi.rts.source import Source, as_table
+from sm_ppi.rts.source import Source
 from sm_ppi.rts.statistics.base import Evaluator, Statistic
+from sm_ppi.tables.arrays import as_table
 from sm_ppi.tables.columns import as_frame
 
 Function = Callable[[Any, np.random.Generator], float]

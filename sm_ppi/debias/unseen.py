@@ -1,0 +1,114 @@
+"""The variance of errors that the labels were too few to show.
+
+A variance from few events is least just when the labels were lucky. As Agresti and Coull do for a
+share, every cell is given a few more errors.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sm_ppi.equations.base import Equation
+from sm_ppi.numerics.linalg import inverse_root, positive_part, row_norms, times
+from sm_ppi.numerics.linearization import Linearization
+from sm_ppi.numerics.scores import ScalarScores, Scores
+from sm_ppi.sampling.design import Design
+from sm_ppi.sampling.mistakes import Mistake, extreme_values, of_outcome, other_values
+from sm_ppi.sampling.sample import Sample
+
+N_UNSEEN = 2.5  # after no event in n rows, the upper limit then passes the rule of three's 3 / n
+FADE = 4  # a two-valued outcome's variance is at most a quarter of its squared range
+MOST_VALUES_OF_A_FACTOR = 12
+
+
+@dataclass(frozen=True)
+class Mistakes:
+    """The other values that the labeled rows could have had."""
+
+    outcome: list[Mistake]
+    predicted_outcome: list[Mistake]
+    regressors: list[Mistake]
+
+
+def possible_mistakes(equation: Equation, sample: Sample) -> Mistakes:
+    if equation.has_bounded_score:
+        return Mistakes([], [], [])
+    endog, predicted = sample.gold.endog, []
+    outcome = of_outcome(endog, other_values(endog, equation.is_ordered))
+    if endog.min() == endog.max():  # no event, or nothing else
+        outcome = [Mistake(1 - endog, None, 1.0)]
+    if sample.about.outcome_is_predicted:
+        predicted = outcome or of_outcome(endog, extreme_values(endog, sample.proxy.endog))
+    return Mistakes(outcome, predicted, [each for each in sample.mistakes if each.exog is not None])
+
+
+class UnseenErrors:
+    """``scores`` are those of the design's gold rows in ``fit``."""
+
+    def __init__(self, fit: Linearization, scores: Scores, design: Design) -> None:
+        self.fit, self.scores, self.gold, self.raw = fit, scores, design.gold, design.sample.gold
+        self.shares = cell_shares(self.raw.exog, self.gold.weights)
+        self.leverages = scores.leverages()
+        self.effects = None  # of an error of one, in the model's standard units
+        if isinstance(scores, ScalarScores):
+            self.effects = scores.roots()[:, 0]
+            if self.gold.weights is not None:
+                self.effects = self.effects * np.sqrt(self.gold.weights)[:, None]
+            self._of_unit_errors = self._one_a_cell(self.effects)
+            self._to_errors = np.maximum(1 - self.leverages, 0) / (
+                self.gold.masses * self.leverages + 1e-300
+            )
+
+    def errors(self, changes: np.ndarray) -> np.ndarray | None:
+        """The residuals behind these changes of the rows, if a score is a number."""
+        if self.effects is None:
+            return None
+        return self._to_errors * np.einsum("ij,ij->i", changes, self.effects)
+
+    def covs(self, changes: np.ndarray, mistakes: list[Mistake]) -> tuple[Any, Any]:
+        """Errors as large as the residuals' skew suggests, and what ``mistakes`` add to those."""
+        skewed = 0.0
+        if (errors := self.errors(changes)) is not None:
+            squares = self.leverages * errors**2
+            size = squares @ errors / (squares.sum() + 1e-300)
+            skewed = size**2 * self._of_unit_errors
+        if not mistakes:
+            return N_UNSEEN * skewed, 0.0
+        mistaken = sum(each.share * self._one_a_cell(self._change(each)) for each in mistakes)
+        unfaded = mistaken - FADE * self._one_a_cell(changes)
+        return N_UNSEEN * skewed, N_UNSEEN * positive_part(unfaded - skewed)
+
+    def _one_a_cell(self, changes: Any) -> np.ndarray:
+        return (changes.T * self.shares) @ changes
+
+    def _change(self, mistake: Mistake) -> np.ndarray:
+        # Added as differences, since the design's gold rows may have been demeaned.
+        gold, raw = self.gold, self.raw
+        exog = gold.exog if mistake.exog is None else gold.exog + (mistake.exog[:] - raw.exog)
+        other = replace(gold, endog=gold.endog + (mistake.endog - raw.endog), exog=exog)
+        return np.nan_to_num(self.fit.scores(other).less(self.scores), posinf=0, neginf=0)
+
+
+def has_few_values(columns: np.ndarray) -> np.ndarray:
+    def of(rows: np.ndarray) -> np.ndarray:
+        return (
+            np.count_nonzero(np.diff(np.sort(rows, axis=0), axis=0), axis=0)
+            < MOST_VALUES_OF_A_FACTOR
+        )
+
+    flags = of(columns[:50])  # which spares sorting the continuous columns
+    flags[flags] = of(columns[:, flags])
+    return flags
+
+
+def cell_shares(exog: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """Each row's leverage on a constant and the columns with few values; it sums to 1 in a cell."""
+    shares = np.full(len(exog), 1 / len(exog)) if weights is None else weights / weights.sum()
+    columns = exog[:, has_few_values(exog)]
+    if not (ranges := np.ptp(columns, axis=0)).any():
+        return shares
+    rooted = (
+        (columns - shares @ columns) / np.where(ranges, ranges, np.inf) * np.sqrt(shares)[:, None]
+    )
+    return shares + row_norms(times(rooted, inverse_root(rooted.T @ rooted)[0]))

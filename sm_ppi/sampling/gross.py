@@ -1,0 +1,113 @@
+"""Predictions so far beyond the labels that these cannot vouch for them, such as a code of -999.
+
+They are set aside and filled in like missing ones, on labeled and unlabeled rows alike.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from sm_ppi.numerics.rows import Rows, Sums
+from sm_ppi.sampling.filling import Filler
+from sm_ppi.sampling.sample import Sample
+
+LEAST_REACH = 2  # times the farthest gold value
+NORMAL_TAIL = 2.44  # the 90th percentile of a normal variable's size, over its median
+
+
+def _distances(values: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    """The median, each distance from it, and quantiles of those that are not zero."""
+    ordered = np.sort(values)
+    center = (ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) / 2
+    distances = np.abs(values - center)
+    moved = np.sort(distances)
+    moved = moved[np.searchsorted(moved, 1e-9 * moved[-1], "right") :]
+    places = (np.array([0.5, 0.75, 0.9, 1]) * (len(moved) - 1)).astype(int)
+    return center, distances, moved[places] if len(moved) else np.zeros(4)
+
+
+def limits(gold: np.ndarray, predicted: np.ndarray) -> tuple[float, float]:
+    """Twice as far as any gold value in the predictions' units, and more if tails are long."""
+    _, gold_distances, (median, quartile, decile, farthest) = _distances(gold)
+    center, distances, (_, own_quartile, _, _) = _distances(predicted)
+    if not farthest:
+        return -np.inf, np.inf
+    # A rare class may leave most predictions near zero, so the far rows set the units too.
+    is_far = gold_distances >= decile
+    ratios = np.sort(distances[is_far] / gold_distances[is_far])
+    unit = max(own_quartile / quartile, ratios[len(ratios) * 3 // 4])
+    tail = decile / median / NORMAL_TAIL
+    reach = LEAST_REACH * max(tail, 1) ** 3 * farthest * unit
+    return min(center - reach, gold.min()), max(center + reach, gold.max())
+
+
+class Screened:
+    """A source without gross predictions. Each pass over it counts them, as ``n_set_aside``."""
+
+    def __init__(self, sample: Sample) -> None:
+        about, gold, proxy = sample.about, sample.gold, sample.proxy
+        self.source, self.n_set_aside = sample.unlabeled, 0
+        found = {
+            at: limits(gold.exog[:, at], proxy.exog[:, at])
+            for at in np.flatnonzero(about.column_is_predicted).tolist()
+        }
+        of_outcome = limits(gold.endog, proxy.endog) if about.outcome_is_predicted else None
+        self.screen = _Screen(proxy, about.column_is_predicted, found, of_outcome)
+
+    def total(self, add_up: Callable[[Iterable[Rows]], Sums]) -> Sums:
+        *sums, self.n_set_aside = self.source.total(partial(self.screen.counting, add_up))
+        return tuple(sums)
+
+
+@dataclass(frozen=True)
+class _Screen:
+    labeled: Rows
+    is_predicted: np.ndarray
+    of_columns: dict[int, tuple[float, float]]
+    of_outcome: tuple[float, float] | None
+
+    def _blanked(self, rows: Rows) -> tuple[Rows, int]:
+        def is_outside(values: np.ndarray, low: float, high: float) -> Any:
+            is_within = low <= values.min(initial=high) and values.max(initial=low) <= high
+            return False if is_within else (values < low) | (values > high)
+
+        in_outcome = self.of_outcome is not None and is_outside(rows.endog, *self.of_outcome)
+        in_design: Any = False
+        for at, ends in self.of_columns.items():
+            in_design = in_design | is_outside(rows.exog[:, at], *ends)
+        if in_design is not False:  # one wrong prediction spoils each term that it enters
+            rows = replace(
+                rows, exog=np.where(in_design[:, None] & self.is_predicted, np.nan, rows.exog)
+            )
+        if in_outcome is not False:
+            rows = replace(rows, endog=np.where(in_outcome, np.nan, rows.endog))
+        return rows, int(np.count_nonzero(in_outcome | in_design))
+
+    @cached_property
+    def _fill(self) -> Filler:
+        labeled = self._blanked(self.labeled)[0]
+        span = np.nanmin(labeled.endog), np.nanmax(labeled.endog)
+        domain = (-np.inf, np.inf) if self.of_outcome is None else span
+        return Filler.fit(labeled, labeled, self.is_predicted, domain)
+
+    def __call__(self, rows: Rows) -> tuple[Rows, int]:
+        blanked, count = self._blanked(rows)
+        if not count:
+            return rows, 0
+        filled = self._fill(blanked)  # which clips all outcomes, so the others are put back
+        return replace(
+            filled, endog=np.where(np.isnan(blanked.endog), filled.endog, rows.endog)
+        ), count
+
+    def counting(self, add_up: Callable[[Iterable[Rows]], Sums], blocks: Iterable[Rows]) -> Sums:
+        counts = []
+
+        def screened() -> Iterator[Rows]:
+            for rows, count in map(self, blocks):
+                counts.append(count)
+                yield rows
+
+        return *add_up(screened()), sum(counts)
