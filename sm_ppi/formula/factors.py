@@ -125,10 +125,9 @@ class Factor(Expression):
             )
         position = {level: at for at, level in enumerate(self.levels)}
         if unknown := [value for value in values.seen if value not in position]:
-            raise UnknownLevel(
+            raise ValueError(
                 f"{self.code!r} has the level {unknown[0]!r}, which is not among the model's "
-                f"levels {list(self.levels[:10])}. Recode or drop those rows.",
-                unknown[0],
+                f"levels {list(self.levels[:10])}. Recode or drop those rows."
             )
         return np.array([*(position[v] for v in values.seen), -1], dtype=np.int16)[values.codes]
 
@@ -145,7 +144,7 @@ class Factor(Expression):
         return encoded
 
     def undefined(self, encoded: np.ndarray) -> np.ndarray:
-        if self.levels is not None:
+        if encoded.dtype.kind != "f":
             return encoded < 0
         return ~np.isfinite(encoded if encoded.ndim == 1 else encoded.sum(axis=1))
 
@@ -161,8 +160,3 @@ class Factor(Expression):
             )
         except ValueError:
             self.is_rowwise = False
-
-
-class UnknownLevel(ValueError):
-    def __str__(self) -> str:
-        return self.args[0]

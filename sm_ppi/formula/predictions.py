@@ -1,12 +1,20 @@
 """A factor of gold columns, evaluated on their predictions."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 
-from sm_ppi.formula.factors import Factor, UnknownLevel
-from sm_ppi.tables.columns import as_floats, complete_rows, kind_of, names
+from sm_ppi.formula.factors import Coded, Factor
+from sm_ppi.tables.columns import as_floats, complete_rows, holds_numbers, kind_of, names
+
+_COMMON = 0.05  # a greater share of stray predictions is a class or another coding
+
+Strays = Counter[tuple[str, Any]]  # rows, by factor and by a predicted level that no label has
 
 
 def predicted_values(
@@ -15,8 +23,9 @@ def predicted_values(
     predicted: Mapping[str, str],
     ranges: Mapping[str, tuple[float, float]],
     is_clipped: np.ndarray,
+    strays: Strays,
 ) -> np.ndarray:
-    """Values that are missing where a prediction is. Clipped rows are set in ``is_clipped``."""
+    """Values that are missing where a prediction is, or is stray. Adds to the last two."""
     sources = {name: predicted.get(name, name) for name in factor.columns}
     if factor.is_column and factor.levels is None:
         (source,) = sources.values()
@@ -35,39 +44,98 @@ def predicted_values(
         is_outside |= ~rows[name].between(*ranges[name]).to_numpy()
     # A spline is defined only between its knots; other transforms show where they fail.
     if not factor.has_spline:
-        found = _encoded(factor, rows, predicted)
+        found, unknown = _encoded(factor, rows, predicted)
         is_outside &= factor.undefined(found)
     if factor.has_spline or is_outside.any():
         for name in bounded:
             rows[name] = rows[name].mask(is_outside, rows[name].clip(*ranges[name]))
-        found = _encoded(factor, rows, predicted)
+        found, unknown = _encoded(factor, rows, predicted)
         is_clipped[present] |= is_outside
+    strays.update(unknown)
     encoded[present] = found if factor.levels else np.where(np.isinf(found), np.nan, found)
     return encoded
 
 
-def _encoded(factor: Factor, rows: pd.DataFrame, predicted: Mapping[str, str]) -> np.ndarray:
-    sources = names(predicted[name] for name in factor.columns if name in predicted)
-    try:
-        is_plain = factor.is_column  # its type must not decide whether it is a factor
-        column = rows[factor.columns[0]]
-        return factor.encode(factor.coded(column) if is_plain else factor.values(rows))
-    except UnknownLevel as error:
-        raise ValueError(
-            f"the prediction {sources} has the level {error.args[1]!r}, but the gold "
-            f"{factor.code!r} has only {list(factor.levels or ())[:10]} on the labeled rows. "
-            "Spell the levels alike, or label some rows of that level."
-        ) from None
+def _encoded(
+    factor: Factor, rows: pd.DataFrame, predicted: Mapping[str, str]
+) -> tuple[np.ndarray, Strays]:
+    # A plain column's type must not decide whether it is a factor.
+    values = factor.coded(rows[factor.columns[0]]) if factor.is_column else factor.values(rows)
+    if factor.levels is None:
+        return factor.encode(values), Counter()
+    values = values if isinstance(values, Coded) else factor.coded(pd.Series(values))
+    levels = set(factor.levels)
+    is_known = np.array([level in levels for level in values.seen], dtype=bool)
+    if is_known.all():
+        return factor.encode(values), Counter()
+    counts = np.bincount(values.codes[values.codes >= 0], minlength=len(is_known))
+    unknown = {values.seen[at]: int(counts[at]) for at in np.flatnonzero(~is_known)}
+    _refuse_twins(unknown, factor.levels, _sources(factor, predicted), factor.code)
+    codes = np.append(np.where(is_known, np.cumsum(is_known) - 1, -1), -1)[values.codes]
+    known = replace(values, codes=codes, seen=[level for level in values.seen if level in levels])
+    return factor.encode(known), Counter({(factor.code, v): n for v, n in unknown.items()})
+
+
+def _sources(factor: Factor, predicted: Mapping[str, str]) -> str:
+    return names(predicted[name] for name in factor.columns if name in predicted)
+
+
+def require_few_strays(
+    strays: Strays, n_rows: int, factors: Mapping[str, Factor], predicted: Mapping[str, str]
+) -> None:
+    for code in dict.fromkeys(code for code, _ in strays):
+        counts = Counter({level: n for (its, level), n in strays.items() if its == code})
+        if counts.total() > max(_COMMON * n_rows, 1):
+            factor = factors[code]
+            raise _unknown_levels(counts, _sources(factor, predicted), code, factor.levels or ())
+
+
+def _unknown_levels(counts: Counter[Any], sources: str, gold: str, levels: Any) -> ValueError:
+    ((level, count),) = counts.most_common(1)
+    others = f" (and {len(counts) - 1:,} more such levels)" if len(counts) > 1 else ""
+    return ValueError(
+        f"the prediction {sources} has the level {level!r} in {count:,} rows{others}, but the gold "
+        f"{gold!r} has only {list(levels)[:10]} on the labeled rows. Spell the levels alike, label "
+        "some rows of that level, or make those predictions missing."
+    )
 
 
 def require_like_spellings(labeled: pd.DataFrame, gold: str, prediction: str) -> None:
     """A term such as ``I(answer == "yes")`` would hide the mismatch from the check of levels."""
-    if {kind_of(labeled[name]) for name in (gold, prediction)} <= {"text", "category"}:
-        levels = set(labeled[gold].unique())
-        folded = {str(level).strip().casefold(): level for level in levels}
-        for level in set(labeled[prediction].dropna().unique()) - levels:
-            if (twin := folded.get(str(level).strip().casefold())) is not None:
-                raise ValueError(
-                    f"the prediction {prediction!r} has the level {level!r} where the gold "
-                    f"{gold!r} has {twin!r}. Spell the levels alike."
-                )
+    if kind_of(labeled[prediction]) not in ("text", "category"):
+        return
+    if kind_of(labeled[gold]) == "bool":
+        as_floats(labeled[prediction], prediction)
+    if kind_of(labeled[gold]) in ("text", "category"):
+        levels = labeled[gold].unique().tolist()
+        unknown = set(labeled[prediction].dropna().unique()) - {*levels}
+        _refuse_twins(unknown, levels, repr(prediction), gold)
+
+
+def require_heeded(factor: Factor, labeled: pd.DataFrame, predicted: Mapping[str, str]) -> None:
+    """Refuse a comparison that no prediction meets, since they are in other words than gold."""
+    gold = factor.columns[0]
+    if factor.is_column or len(factor.columns) > 1:
+        return
+    guesses = labeled[predicted[gold]].dropna()
+    if holds_numbers(guesses) or holds_numbers(labeled[gold]):
+        return
+    levels = labeled[gold].unique().tolist()
+    unknown = Counter(guesses[~guesses.isin(levels)])
+    if unknown.total() > max(_COMMON * len(guesses), 1):
+        found, _ = _encoded(factor, guesses.to_frame(gold), predicted)
+        if not np.ptp(found):
+            raise _unknown_levels(unknown, repr(predicted[gold]), gold, levels)
+
+
+def _refuse_twins(unknown: Iterable[Any], levels: Iterable[Any], sources: str, gold: str) -> None:
+    def folded(level: Any) -> str:
+        return "".join(normalize("NFC", str(level)).casefold().split())
+
+    spellings = {folded(level): level for level in levels}
+    for level in unknown:
+        if (twin := spellings.get(folded(level))) is not None:
+            raise ValueError(
+                f"the prediction {sources} has the level {level!r} where the gold {gold!r} has "
+                f"{twin!r}. Spell the levels alike."
+            )

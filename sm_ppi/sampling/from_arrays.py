@@ -1,15 +1,19 @@
 """A sample from arrays. Large arrays are read where they lie, never copied."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sm_ppi.numerics.lazy_matrix import LazyMatrix
 from sm_ppi.numerics.linalg import constant_columns
-from sm_ppi.numerics.rows import Rows, Stored, stack
+from sm_ppi.numerics.rows import Rows, block_slices, stack
+from sm_ppi.sampling.doubts import count_gaps, doubts
+from sm_ppi.sampling.gap_codes import refuse_gap_codes
 from sm_ppi.sampling.mistakes import Mistake, swaps
 from sm_ppi.sampling.options import (
     Options,
@@ -26,8 +30,10 @@ from sm_ppi.sampling.sample import (
     require_labels,
     require_usable_labels,
 )
+from sm_ppi.sampling.watched import Watched
 from sm_ppi.tables.arrays import Matrix, over_all_rows, same_rows
 from sm_ppi.tables.columns import as_floats, is_missing
+from sm_ppi.tables.ids import lacks_id
 
 
 def _side_by_side(matrices: list[Matrix]) -> Any:
@@ -61,6 +67,16 @@ def _default_names(labeled: np.ndarray) -> list[str]:
     return ["const" if c else f"x{n}" for c, n in zip(is_constant, numbers, strict=True)]
 
 
+def _tally(
+    gold: np.ndarray, parts: list[tuple[np.ndarray, list[Matrix]]], names: list[str]
+) -> Counter[Any]:
+    has_prediction = np.concatenate([~np.isnan(predicted) for predicted, _ in parts])
+    has_gold = np.pad(~np.isnan(gold), (0, len(has_prediction) - len(gold)))
+    designs = [_side_by_side(matrices) for _, matrices in parts]
+    gaps = np.concatenate([np.isnan(d[at]) for d in designs for at in block_slices(d.shape)])
+    return count_gaps(dict(zip(names, gaps.T, strict=True)), has_gold, has_prediction)
+
+
 def sample_from_arrays(
     endog: Any, given: dict[str, Any], given_unlabeled: dict[str, Any], options: Options
 ) -> Sample:
@@ -83,7 +99,7 @@ def sample_from_arrays(
 
     kept = np.concatenate([np.logical_and.reduce([m.complete for m in ms]) for _, ms in parts])
     for role in columns.keys() - {"weights", "label_prob"}:
-        kept &= ~is_missing(columns[role])
+        kept &= ~(lacks_id if role.startswith("absorb") else is_missing)(columns[role])
     weights = None
     if "weights" in columns:
         weights = checked_weights(columns["weights"], "weights", kept)
@@ -92,6 +108,8 @@ def sample_from_arrays(
     labeled = np.flatnonzero(kept[:n_first] & ~np.isnan(gold_values))
     require_labels(len(labeled), [outcome])
     n_kept = int(np.count_nonzero(kept))
+    pair = gold_values[labeled], predicted[labeled]
+    refuse_gap_codes(*pair, outcome, n_kept - len(labeled))
 
     tables, n_filled, n_clipped = [], 0, 0
     for (values, ms), at in zip(parts, (slice(n_first), slice(n_first, None)), strict=False):
@@ -100,16 +118,17 @@ def sample_from_arrays(
         n_filled += int(np.count_nonzero(np.isnan(values) & kept[at]))
         per_row = (v if v is None else v[at] for v in (weights, offset))
         tables.append(Rows(values, _side_by_side(ms), *per_row))
-    is_leading = labeled[-1] == len(labeled) - 1  # then a slice serves, and copies nothing
-    proxy = tables[0][slice(len(labeled)) if is_leading else labeled]
-    gold = replace(proxy, endog=gold_values[labeled])
+    proxy = tables[0][labeled]  # a copy, which later changes to the input cannot reach
+    gold = replace(proxy, endog=pair[0])
     kept[labeled] = False
     stored, table = slice(None), tables[0]
     if len(tables) == 2 and kept[:n_first].any():
         table = stack([rows[:] for rows in tables])
     elif len(tables) == 2:
         stored, table = slice(n_first, None), tables[1]
-    unlabeled = Stored(table, kept[stored])
+    inputs_held = (*given.values(), *given_unlabeled.values(), *options.given().values())
+    held = [v.copy(deep=False) for v in inputs_held if isinstance(v, pd.Series | pd.DataFrame)]
+    unlabeled = Watched.of(table, kept[stored], held)
     origin = Origin(n_rows, labeled, stored, unlabeled.spread(glimpse_size(len(labeled))), index)
 
     width = len(matrices[0].names)
@@ -135,6 +154,9 @@ def sample_from_arrays(
         is_pandas=is_pandas,
     )
     require_usable_labels(gold, about)
+    tally = _tally(gold_values, parts, names) if 2 * n_kept < n_rows else Counter()
+    if found := doubts(about, {outcome: pair}, tally):
+        about = replace(about, warnings=found)
     if (chances := columns.get("label_prob")) is not None:
         chances = checked_probabilities(chances, "label_prob", labeled, kept)
     donors = swaps(gold.endog, proxy.endog)
@@ -147,7 +169,7 @@ def sample_from_arrays(
         origin=origin,
         was_missing=np.isnan(proxy.endog),
         label_prob=chances,
-        pairs={outcome: (gold.endog, predicted[labeled])},
+        pairs={outcome: pair},
         mistakes=[Mistake(gold.endog[rows], None, 1 / len(donors)) for rows in donors],
         absorbed=[origin.codes(columns[role].array, role) for role in absorb],
     ).filled(options.domain)

@@ -1,5 +1,6 @@
 """A sample from a formula and one or two tables in memory."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -7,7 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sm_ppi.numerics.rows import Rows, Stored
+from sm_ppi.formula.predictions import Strays, require_few_strays
+from sm_ppi.numerics.rows import Rows
+from sm_ppi.sampling.doubts import doubts
+from sm_ppi.sampling.gap_codes import refuse_gap_codes
 from sm_ppi.sampling.mistakes import Mistake, swaps
 from sm_ppi.sampling.options import Options, checked_probabilities
 from sm_ppi.sampling.origin import Origin, stacked_column
@@ -19,8 +23,11 @@ from sm_ppi.sampling.sample import (
     require_labels,
     require_usable_labels,
 )
+from sm_ppi.sampling.watched import Watched
 from sm_ppi.tables.arrays import over_all_rows
-from sm_ppi.tables.columns import as_codes, as_floats, kind_of, no_complete_rows
+from sm_ppi.tables.columns import as_floats, kind_of, no_complete_rows
+from sm_ppi.tables.held import HeldTable
+from sm_ppi.tables.ids import as_codes
 
 
 def sample_from_frames(plan: Plan, frames: list[pd.DataFrame], options: Options) -> Sample:
@@ -28,6 +35,7 @@ def sample_from_frames(plan: Plan, frames: list[pd.DataFrame], options: Options)
     index = frames[0].index if len(frames) == 1 else None
     frame = _model_frame(plan, frames, options, index)
     kept, is_labeled = plan.screen(frame)
+    tally = plan.tally(frame, kept, is_labeled)
     if len(frames) == 2:
         kept[len(frames[0]) + _repeats(plan, *frames)] = False
     if not kept.any():
@@ -40,10 +48,13 @@ def sample_from_frames(plan: Plan, frames: list[pd.DataFrame], options: Options)
     require_labels(len(at), plan.predicted)
     labeled = frame.take(at).reset_index(drop=True)
 
+    require_real_labels(plan, labeled, len(frame) - len(at))
     encoded = plan.learn(labeled, frame, lambda factor: factor.fit(frame))
-    unlabeled = Stored(encoded.rows, ~is_labeled)
+    unlabeled = Watched.of(encoded.rows, ~is_labeled, frame)
     glimpsed = unlabeled.spread(glimpse_size(len(at)))
-    origin = Origin(n_rows, in_input, stored, glimpsed, index, frames)
+    origin = Origin(
+        n_rows, in_input, stored, glimpsed, index, HeldTable.all_of(frames, plan.identifying)
+    )
     if name := plan.roles.get("label_prob"):
         checked_probabilities(frame[name], name, at)
     sample = labeled_sample(
@@ -54,6 +65,8 @@ def sample_from_frames(plan: Plan, frames: list[pd.DataFrame], options: Options)
         unlabeled=unlabeled,
         glimpse=encoded.rows[glimpsed],
         origin=origin,
+        tally=tally,
+        strays=encoded.strays,
         n_unlabeled=len(frame) - len(at),
         n_dropped=n_rows - len(frame),
         n_filled=int(np.count_nonzero(encoded.is_missing)),
@@ -95,6 +108,11 @@ def _model_frame(
     return plan.table(columns, frames)
 
 
+def require_real_labels(plan: Plan, labeled: pd.DataFrame, n_unlabeled: int) -> None:
+    for gold, prediction in plan.predicted.items():
+        refuse_gap_codes(labeled[gold], labeled[prediction], gold, n_unlabeled)
+
+
 def labeled_sample(
     plan: Plan,
     labeled: pd.DataFrame,
@@ -104,9 +122,13 @@ def labeled_sample(
     unlabeled: Any,
     glimpse: Rows,
     origin: Any,
+    tally: Counter[Any],
+    strays: Strays,
     **counts: int,
 ) -> Sample:
     """Add the gold side. The labeled rows lie ``at`` these positions of ``encoded``."""
+    n_rows = len(labeled) + counts["n_unlabeled"]
+    require_few_strays(strays, n_rows, plan.everything, plan.predicted)
     proxy = encoded.rows[at]
     known = {code: encoded.values[code][at] for code in plan.known_factors}
 
@@ -136,6 +158,8 @@ def labeled_sample(
     )
     require_usable_labels(gold, about)
     pairs = {g: (_plain(labeled[g]), _plain(labeled[p])) for g, p in plan.predicted.items()}
+    if found := doubts(about, pairs, tally, plan.available):
+        about = replace(about, warnings=found)
     mistakes = []
     for name, pair in pairs.items():
         for donors in (all_donors := swaps(*pair)):
@@ -162,6 +186,9 @@ def _plain(column: pd.Series) -> np.ndarray:
 
 
 def _require_labeled_levels(plan: Plan, values: Mapping[str, np.ndarray]) -> None:
+    absorbing = " PPIOLS and PPIIV can also take the column as absorb=."
+    if plan.column_is_predicted.any():  # absorb would need whole groups to be labeled
+        absorbing = ""
     for code, factor in plan.factors.items():
         if factor.levels:
             counts = np.bincount(values[code], minlength=len(factor.levels))
@@ -169,6 +196,6 @@ def _require_labeled_levels(plan: Plan, values: Mapping[str, np.ndarray]) -> Non
                 others = f" (nor have {len(empty) - 1} more)" if len(empty) > 1 else ""
                 raise ValueError(
                     f"level {factor.levels[empty[0]]!r} of {code!r} has no labeled rows{others}, "
-                    "so its coefficient cannot be estimated. Label some of its rows, merge it with "
-                    "another level, or pass the column as absorb= to PPIOLS or PPIIV."
+                    "so its coefficient cannot be estimated. Label some of its rows, or merge it "
+                    f"with another level.{absorbing}"
                 )

@@ -1,5 +1,6 @@
 """A sample from Dask DataFrames. Only labeled rows and sums come to the client."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,7 +11,7 @@ import pandas as pd
 from sm_ppi.formula.factors import Factor
 from sm_ppi.numerics.rows import Rows, Stored, Sums, merge
 from sm_ppi.sampling.clusters import crossed, require_ids, ways_of
-from sm_ppi.sampling.from_frames import labeled_sample
+from sm_ppi.sampling.from_frames import labeled_sample, require_real_labels
 from sm_ppi.sampling.options import Options
 from sm_ppi.sampling.origin import require_same_kind
 from sm_ppi.sampling.plan import Plan
@@ -23,9 +24,12 @@ from sm_ppi.sampling.scan import (
     require_rowwise,
     require_streamable,
     scan,
+    unordered_categoricals,
 )
-from sm_ppi.tables.columns import as_codes, complete_rows, is_missing, require_columns
-from sm_ppi.tables.containers import is_dask
+from sm_ppi.tables.columns import complete_rows, require_columns
+from sm_ppi.tables.containers import is_dask, with_sorted_categories
+from sm_ppi.tables.held import HeldTable
+from sm_ppi.tables.ids import as_codes, lacks_id
 
 MAX_CLUSTERS = 2_000_000
 _FAN_IN = 8  # sums merged by one task
@@ -36,7 +40,7 @@ class Tables:
     """The labeled table and any unlabeled one, as a list of partitions."""
 
     plan: Plan
-    frames: list[Any]
+    held: list[HeldTable]
 
     def each(self, work: Callable[..., Any], *shared: Any, extra: Iterable[str] = ()) -> list[Any]:
         """Lazily, ``work(partition, plan, *shared)`` on the model's columns of each partition."""
@@ -45,16 +49,23 @@ class Tables:
         plan, tasks = self.plan, []
         constants = [dask.delayed(value, traverse=False) for value in (plan, work, *shared)]
         wanted = list(dict.fromkeys([*plan.columns, *extra]))
-        for frame, where in zip(self.frames, ("data", "unlabeled"), strict=False):
-            skipped = set() if where == "data" else plan.labeled_only(frame.columns)
+        for table in self.held:
+            frame = table.frame
+            later = [name for name in extra if name not in plan.columns]
+            if later and not (is_dask(frame) and frame.expr is table.live.expr):
+                frame = frame.assign(**{name: table.column(name) for name in later})
+            skipped = set() if table.where == "data" else plan.labeled_only(frame.columns)
             read = [name for name in wanted if name not in skipped]
-            require_columns(frame.columns, read, where)
+            require_columns(frame.columns, read, table.where)
             # Without covariates, other columns must tell an empty row from a missing prediction.
-            source = frame[read] if plan.known else frame
-            parts = (
-                source.to_delayed() if is_dask(frame) else [dask.delayed(source, traverse=False)]
-            )
-            tasks += [dask.delayed(_run)(part, wanted, skipped, *constants) for part in parts]
+            # Dask fails to select them out of their order after categorize().
+            source = frame[[n for n in frame.columns if n in read]] if plan.known else frame
+            if is_dask(frame):
+                parts, unordered = source.to_delayed(), unordered_categoricals(plan, source)
+            else:
+                parts, unordered = [dask.delayed(source, traverse=False)], []
+            run = dask.delayed(_run)
+            tasks += [run(part, wanted, skipped, unordered, *constants) for part in parts]
         return tasks
 
     def collect(self, work: Callable[..., Any], *shared: Any, extra: Iterable[str] = ()) -> Any:
@@ -64,11 +75,18 @@ class Tables:
 
 
 def _run(
-    part: pd.DataFrame, wanted: list[str], skipped: set[str], plan: Plan, work: Any, *shared: Any
+    part: pd.DataFrame,
+    wanted: list[str],
+    skipped: set[str],
+    unordered: list[str],
+    plan: Plan,
+    work: Any,
+    *shared: Any,
 ) -> Any:
     part = part.reset_index(drop=True)
     absent = pd.Series(np.broadcast_to(np.nan, len(part)), copy=False)
     columns = {name: absent if name in skipped else part[name] for name in wanted}
+    columns |= {name: with_sorted_categories(columns[name]) for name in unordered}
     try:
         return work(plan.table(columns, [part]), plan, *shared)
     except ValueError as error:
@@ -199,7 +217,7 @@ def _cluster_ids(part: pd.DataFrame, plan: Plan, names: list[str]) -> tuple[Any,
     distinct = ids[kept].drop_duplicates()
     _require_few_clusters(len(distinct), names)
     chosen = (distinct, ids[is_labeled], ids.take(glimpse_positions(kept & ~is_labeled)))
-    n_missing = [np.count_nonzero(is_missing(ids[name]) & kept) for name in names]
+    n_missing = [np.count_nonzero(lacks_id(ids[name]) & kept) for name in names]
     return *(rows.astype(object).to_numpy() for rows in chosen), n_missing
 
 
@@ -208,11 +226,13 @@ def sample_from_partitions(plan: Plan, frames: list[Any], options: Options) -> S
     for name in plan.known if len(frames) == 2 else ():
         require_columns(frames[1].columns, [name], "unlabeled")
         require_same_kind([_example(frame[name]) for frame in frames], name)
-    tables = Tables(plan, frames)
+    tables = Tables(plan, HeldTable.all_of(frames, plan.identifying))
     learn_state(plan, tables.collect)
     scans: tuple[Scan, ...] = tables.collect(scan)
     require_labels(n_labeled := sum(len(found.labeled) for found in scans), plan.predicted)
     labeled = _stacked([found.labeled for found in scans])
+    n_unlabeled = sum(found.n_unlabeled for found in scans)
+    require_real_labels(plan, labeled, n_unlabeled)
 
     def fit_known(factor: Factor) -> Any:
         return factor.adopt(merged_levels(factor, factor.values(labeled), scans))
@@ -221,7 +241,6 @@ def sample_from_partitions(plan: Plan, frames: list[Any], options: Options) -> S
     require_rowwise(plan)
 
     # Each partition's glimpse is thinned to its share of the rows.
-    n_unlabeled = sum(found.n_unlabeled for found in scans)
     stands_for = np.concatenate(
         [np.full(len(s.glimpse), s.n_unlabeled / max(len(s.glimpse), 1)) for s in scans]
     )
@@ -233,9 +252,9 @@ def sample_from_partitions(plan: Plan, frames: list[Any], options: Options) -> S
         glimpse = plan.encode(rows).rows[:]
 
     n_dropped = sum(found.n_dropped for found in scans)
-    n_filled, n_clipped = sum(found.n_missing for found in scans), 0
+    n_filled, n_clipped, strays = sum(found.n_missing for found in scans), 0, proxy.strays
     if plan.may_repair_predictions:
-        n_filled, n_clipped = _merged(tables.each(_repairs))
+        n_filled, n_clipped, strays = _merged(tables.each(_repairs))
     return labeled_sample(
         plan,
         labeled,
@@ -244,6 +263,8 @@ def sample_from_partitions(plan: Plan, frames: list[Any], options: Options) -> S
         unlabeled=Partitions(tables, drops_rows=n_dropped > 0),
         glimpse=glimpse,
         origin=PartitionOrigin(tables, chosen),
+        tally=sum((found.tally for found in scans), Counter()),
+        strays=strays,
         n_unlabeled=n_unlabeled,
         n_dropped=n_dropped,
         n_filled=n_filled,
@@ -261,9 +282,9 @@ def _example(column: Any) -> pd.Series:
 def _repairs(part: pd.DataFrame, plan: Plan) -> Sums:
     part = plan.kept_rows(part)
     if not len(part):
-        return 0, 0
+        return 0, 0, Counter()
     encoded = plan.encode(part)
-    return int(encoded.is_missing.sum()), encoded.n_clipped
+    return int(encoded.is_missing.sum()), encoded.n_clipped, encoded.strays
 
 
 def _stacked(frames: list[pd.DataFrame]) -> pd.DataFrame:

@@ -14,8 +14,8 @@ from sm_ppi.sampling.options import Options
 from sm_ppi.sampling.plan import Plan
 from sm_ppi.sampling.sample import Sample, require_varying_outcome
 from sm_ppi.tables.columns import as_frame
-from sm_ppi.tables.containers import is_dask, unwrap
-from sm_ppi.tables.scope import caller_namespace
+from sm_ppi.tables.containers import is_dask, is_xarray, unwrap
+from sm_ppi.tables.scope import caller_namespace, warn_caller
 
 
 class SampleModel(NamedModel):
@@ -81,6 +81,7 @@ class SampleModel(NamedModel):
         if instruments is not None:
             given["instruments"], apart["instruments_unlabeled"] = instruments
         self._adopt(sample_from_arrays(endog, given, apart, options))
+        self._warn()
 
     @classmethod
     def from_sample(cls, sample: Sample) -> Self:
@@ -102,13 +103,18 @@ class SampleModel(NamedModel):
                 f"{type(self).__name__} needs all rows at once, so it cannot stream a Dask "
                 "DataFrame. If the data fits in memory, call .compute() on it."
             )
-        tables = [table if is_dask(table) else as_frame(table) for table in tables]
+        tables = [t if is_dask(t) and not is_xarray(t) else as_frame(t) for t in tables]
         available, namespace = tables[0].columns, caller_namespace()
         plan = Plan(formula, available, predicted, namespace, options, self._has_instruments)
         read = sample_from_partitions if any(map(is_dask, tables)) else sample_from_frames
         self._adopt(read(plan, tables, options))
         self.formula = formula
+        self._warn()
         return self
+
+    def _warn(self) -> None:
+        for text in self.about.warnings:
+            warn_caller(text)
 
     def _adopt(self, sample: Sample) -> None:
         """Take the checked sample. A subclass extends this with its own checks."""

@@ -8,7 +8,10 @@ import pandas as pd
 
 from sm_ppi.sampling.clusters import crossed, require_ids, ways_of
 from sm_ppi.tables.arrays import over_all_rows
-from sm_ppi.tables.columns import as_codes, kind_of, require_columns
+from sm_ppi.tables.columns import kind_of, require_columns
+from sm_ppi.tables.containers import has_index
+from sm_ppi.tables.held import HeldTable
+from sm_ppi.tables.ids import as_codes
 
 if TYPE_CHECKING:
     from sm_ppi.sampling.sample import Sample
@@ -21,7 +24,7 @@ class Origin:
     stored: slice | np.ndarray  # positions in the input of the rows that ``unlabeled`` stores
     glimpsed: np.ndarray  # positions among the stored rows
     index: pd.Index | None = None
-    frames: list[pd.DataFrame] = field(default_factory=list)
+    frames: list[HeldTable] = field(default_factory=list)
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickled model must not carry the columns that it never used."""
@@ -30,14 +33,19 @@ class Origin:
     @property
     def labels(self) -> pd.Index:
         """The labeled rows' index, or after loading, their positions."""
-        index = self.frames[0].index if self.frames else self.index
+        index = self.frames[0].frame.index if self.frames else self.index
         return pd.Index(self.labeled) if index is None else index[self.labeled]
 
     def codes(self, groups: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
         """Codes of the labeled and of the stored rows."""
         if isinstance(groups, str) and self.frames:
-            column = stacked_column(self.frames, groups)
+            column = stack_columns([table.column(groups) for table in self.frames], groups)
         else:
+            for table in self.frames:
+                # An index places the values only if it moved with the table's rows.
+                is_placed = self.index is not None and has_index(groups) and table.is_reindexed
+                if not is_placed and table.may_have_moved:
+                    raise table.changed(name)
             column = over_all_rows(groups, name, self.n_rows, self.index)
         codes = as_codes(column, name)
         return codes[self.labeled], codes[self.stored]

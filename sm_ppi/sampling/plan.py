@@ -1,5 +1,6 @@
 """How a formula turns any table of rows into numbers, with gold or with predicted values."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,13 +9,29 @@ import numpy as np
 import pandas as pd
 
 from sm_ppi.formula.factors import Coded, Factor
+from sm_ppi.formula.instruments import require_exogenous
 from sm_ppi.formula.layout import Layout
 from sm_ppi.formula.parsing import split_formula, split_instruments
-from sm_ppi.formula.predictions import predicted_values, require_like_spellings
+from sm_ppi.formula.predictions import (
+    Strays,
+    predicted_values,
+    require_heeded,
+    require_like_spellings,
+)
+from sm_ppi.formula.probabilities import probability_terms
 from sm_ppi.numerics.lazy_matrix import LazyMatrix
 from sm_ppi.numerics.rows import Rows
+from sm_ppi.sampling.doubts import count_gaps
 from sm_ppi.sampling.options import Options, checked_weights, clipped_to_domain, total_offset
-from sm_ppi.tables.columns import as_floats, complete_rows, kind_of, names, require_columns
+from sm_ppi.tables.columns import (
+    as_floats,
+    complete_rows,
+    is_missing,
+    kind_of,
+    names,
+    require_columns,
+)
+from sm_ppi.tables.ids import lacks_id
 
 
 @dataclass(frozen=True)
@@ -25,6 +42,7 @@ class Encoded:
     values: dict[str, np.ndarray]
     is_missing: np.ndarray
     n_clipped: int
+    strays: Strays
 
 
 class Plan:
@@ -39,7 +57,7 @@ class Plan:
         options: Options,
         has_instruments: bool,
     ) -> None:
-        available = list(available)
+        self.available = available = list(available)
         left, right = split_formula(formula)
         if not left:
             raise ValueError(f"the formula {formula!r} has no outcome. Write it as y ~ x.")
@@ -60,6 +78,8 @@ class Plan:
         if left[0] in codes:
             raise ValueError(f"{left[0]!r} is on both sides of the formula. Remove one.")
         self.factors = {c: Factor(c, available, namespace) for c in dict.fromkeys(codes)}
+        if self.instruments is not None:
+            require_exogenous(" - ".join(left), self.terms, self.instruments, self.factors)
         self.everything = {left[0]: self.outcome, **self.factors}
         if len(left) == 2:
             predicted = self._prediction_in_formula(left, predicted, available)
@@ -78,6 +98,7 @@ class Plan:
             dict.fromkeys([*self.predicted, *self.predicted.values(), *used, *self.roles.values()])
         )
         self.ranges: dict[str, tuple[float, float]] = {}
+        self.probability_terms: dict[str, bool] = {}  # whether each is 1 less its prediction
 
     @staticmethod
     def _prediction_in_formula(left: list[str], predicted: Any, available: list[Any]) -> str:
@@ -123,8 +144,13 @@ class Plan:
     @property
     def may_repair_predictions(self) -> bool:
         """Whether a prediction that is present may still have to be clipped or filled in."""
-        is_transformed = any(f.is_gold and not f.is_column for f in self.everything.values())
-        return is_transformed or (self.outcome.is_gold and not np.isinf(self.domain).all())
+        is_coded = any(f.levels or not f.is_column for f in self.everything.values() if f.is_gold)
+        return is_coded or (self.outcome.is_gold and not np.isinf(self.domain).all())
+
+    @property
+    def identifying(self) -> list[str]:
+        """The columns that every row has, which show whether a table's rows have moved."""
+        return [*self.predicted.values(), *self.known, *self.predicted]
 
     def labeled_only(self, unlabeled_columns: Iterable[Any]) -> set[str]:
         """The columns that are not read from a table of unlabeled rows."""
@@ -145,11 +171,26 @@ class Plan:
     def screen(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         """Flags of the rows to keep, and of the labeled rows among them."""
         kept = complete_rows(frame, self.known)
+        for ids in self.absorb:
+            kept &= ~lacks_id(frame[ids])
         if not self.known:  # nothing else tells an empty row from a missing prediction
             kept &= frame.notna().any(axis=1).to_numpy()
         if name := self.roles.get("weights"):
             kept &= checked_weights(frame[name], name, kept) > 0
         return kept, kept & complete_rows(frame, self.predicted)
+
+    def tally(self, frame: pd.DataFrame, kept: np.ndarray, is_labeled: np.ndarray) -> Counter[Any]:
+        """The counts of ``doubts``, for a table and what ``screen`` made of it."""
+        if len(self.predicted) == 1 and kept.all():
+            return Counter({"rows": len(frame), "rows with gold": np.count_nonzero(is_labeled)})
+        has_gold, has_prediction = (
+            np.logical_or.reduce([~is_missing(frame[name]) for name in columns])
+            for columns in (self.predicted, self.predicted.values())
+        )
+        gaps = {} if kept.all() else {name: is_missing(frame[name]) for name in self.known}
+        tally = count_gaps(gaps, has_gold, has_prediction)
+        tally["partly labeled"] = int(np.count_nonzero(has_gold & kept & ~is_labeled))
+        return tally
 
     def kept_rows(self, frame: pd.DataFrame) -> pd.DataFrame:
         return frame[self.screen(frame)[0]].reset_index(drop=True)
@@ -183,15 +224,19 @@ class Plan:
                     )
         for name, prediction in self.predicted.items():
             require_like_spellings(labeled, name, prediction)
+            factors = self.everything.values()
+            self.probability_terms |= probability_terms(factors, labeled, name, prediction)
             if kind_of(labeled[name]) in ("integer", "float"):
                 floats = as_floats(labeled[name], name)
                 self.ranges[name] = floats.min(), floats.max()
+        for code in values:
+            require_heeded(self.everything[code], labeled, self.predicted)
         return values
 
     def _lay_out(self, values: Mapping[str, np.ndarray | Coded]) -> None:
         """Fix the columns, once every factor has its levels."""
         self.layouts = []
-        for terms in filter(None, [self.terms, self.instruments]):
+        for terms in filter(None, [self.terms or [()] * bool(self.absorb), self.instruments]):
             if self.absorb:  # the absorbed effects span the intercept, so factors lose a level
                 terms = terms if () in terms else [(), *terms]
             layout = Layout.plan(terms, self.factors, values)
@@ -205,18 +250,36 @@ class Plan:
         self.column_is_predicted = np.repeat(np.array(is_gold, dtype=bool), widths)
 
     def matrix(self, values: Mapping[str, np.ndarray], n_rows: int) -> LazyMatrix:
-        return LazyMatrix(self.products, values, (n_rows, len(self.names)))
+        """A yes/no factor given as probabilities takes the mean of its two levels' columns."""
+        values = dict(values)
+
+        def part(code: str, contrast: np.ndarray | None) -> tuple[str, np.ndarray | None]:
+            if contrast is None or values[code].dtype.kind != "f":
+                return code, contrast
+            no, yes = contrast
+            values[name := f"{code} {contrast.tolist()}"] = no + np.outer(values[code], yes - no)
+            return name, None
+
+        products = [[part(*each) for each in product] for product in self.products]
+        return LazyMatrix(products, values, (n_rows, len(self.names)))
 
     def encode(self, frame: pd.DataFrame, known: Mapping[str, Any] | None = None) -> Encoded:
         """The kept rows, with predictions in place of gold values. ``known`` saves evaluations."""
-        values, is_missing = {}, np.zeros(len(frame), dtype=bool)
-        is_clipped = is_missing.copy()
+        values, lacks_prediction = {}, np.zeros(len(frame), dtype=bool)
+        is_clipped = lacks_prediction.copy()
+        strays: Strays = Counter()
         for code, factor in self.everything.items():
-            if factor.is_gold:
+            if code in self.probability_terms:
+                source = self.predicted[factor.columns[0]]
+                chances, moved = clipped_to_domain(as_floats(frame[source], source), (0, 1))
+                values[code] = 1 - chances if self.probability_terms[code] else chances
+                lacks_prediction |= np.isnan(chances)
+                is_clipped |= moved
+            elif factor.is_gold:
                 values[code] = predicted_values(
-                    factor, frame, self.predicted, self.ranges, is_clipped
+                    factor, frame, self.predicted, self.ranges, is_clipped, strays
                 )
-                is_missing |= factor.undefined(values[code])
+                lacks_prediction |= factor.undefined(values[code])
             else:
                 found = factor.values(frame) if known is None else known[code]
                 values[code] = factor.encode_finite(found)
@@ -228,4 +291,4 @@ class Plan:
         weights = as_floats(columns["weights"], "weights") if "weights" in columns else None
         exog = self.matrix({code: values[code] for code in self.factors}, len(frame))
         rows = Rows(endog, exog, weights, total_offset(columns, self.roles))
-        return Encoded(rows, values, is_missing, int(np.count_nonzero(is_clipped)))
+        return Encoded(rows, values, lacks_prediction, int(np.count_nonzero(is_clipped)), strays)

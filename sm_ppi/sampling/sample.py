@@ -117,8 +117,13 @@ def require_labels(n_labeled: int, gold_columns: Any) -> None:
 
 
 def require_usable_labels(gold: Rows, about: Description) -> None:
-    if not about.n_regressors:
-        raise ValueError("the model has no coefficients. Add a regressor, or write y ~ 1.")
+    if about.absorb and len(gold) > 1 and (gold.exog == gold.exog[0]).all():
+        raise ValueError(
+            f"absorbing {names(about.absorb)} removes the intercept, and no regressor varies, so "
+            "there is nothing to estimate. Add one that varies within groups. For the mean, leave "
+            "out absorb and cluster with cov_kwds={'groups': ...}; for each group's mean, write "
+            "y ~ 0 + C(group)."
+        )
     needed = max(about.n_regressors, len(about.columns) - about.n_regressors) + 2
     if len(gold) < needed:
         raise ValueError(

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -31,6 +32,7 @@ class Scan:
     n_dropped: int
     n_missing: int
     levels: dict[str, Coded]
+    tally: Counter[Any]
 
 
 def glimpse_positions(is_unlabeled: np.ndarray) -> np.ndarray:
@@ -56,7 +58,22 @@ def scan(part: pd.DataFrame, plan: Plan) -> Scan:
         n_dropped=len(part) - len(rows),
         n_missing=len(rows) - int(np.count_nonzero(complete_rows(rows, plan.predicted.values()))),
         levels=levels,
+        tally=plan.tally(part, kept, is_labeled),
     )
+
+
+def unordered_categoricals(plan: Plan, frame: Any) -> list[str]:
+    """The factors of a Dask DataFrame whose categories come in the order of its rows."""
+    used = {name for factor in plan.everything.values() for name in factor.columns}
+    dtypes = {n: t for n, t in frame.dtypes.items() if n in used and t == "category"}
+    # as_known() sets the categories that it met as an array, where a user would give a list.
+    met = [
+        list(step.args[0])
+        for step in (frame.expr.walk() if dtypes else ())
+        if type(step).__name__ == "FunctionMap" and step.attr == "set_categories" and step.args
+        if isinstance(step.args[0], np.ndarray | pd.api.extensions.ExtensionArray)
+    ]
+    return [n for n, t in dtypes.items() if not frame[n].cat.known or list(t.categories) in met]
 
 
 def merged_levels(factor: Factor, labeled: np.ndarray | Coded, scans: Iterable[Scan]) -> Any:

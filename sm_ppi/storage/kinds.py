@@ -65,6 +65,7 @@ KINDS = {
     "description": Kind(".sampling.sample.Description", "outcome columns n_regressors predicted outcome_is_predicted column_is_predicted n_labeled n_unlabeled n_dropped n_filled n_clipped weights label_prob absorb is_pandas layout warnings"),
     "rows": Kind(".numerics.rows.Rows", "endog exog weights offset groups"),
     "stored rows": Kind(".numerics.rows.Stored", "rows keep fill"),
+    "watched rows": Kind(".sampling.watched.Watched", "rows keep fill", "probes held"),
     "lazy matrix": Kind(".numerics.lazy_matrix.LazyMatrix", "values shape products"),
     "filler": Kind(".sampling.filling.Filler", "is_predicted center scale domain slopes"),
     "mistake": Kind(".sampling.mistakes.Mistake", "endog exog share"),

@@ -1,24 +1,19 @@
 """Columns as people hold them, turned into plain arrays or a clear error."""
 
-import datetime
 import difflib
 import re
-import sys
 from collections.abc import Iterable
-from numbers import Number
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from sm_ppi.tables.containers import MAX_COLUMNS, unwrap
-from sm_ppi.tables.scope import caller_namespace
+from sm_ppi.tables.containers import MAX_COLUMNS, R_INTEGER_NA, is_xarray, unwrap
+from sm_ppi.tables.scope import is_called_from_r
 
 _TEXTS_INSPECTED = 1000
-_LARGEST_EXACT_FLOAT = 2**53
 _NUMBER_AS_TEXT = re.compile(r"\s*[-+($€£]*\s*(\d[\d,.' ]*|[.,]\d+)([eE][-+]?\d+)?\s*[%)$€£]?\s*")
-_R_INTEGER_NA = -(2**31)  # as reticulate and rpy2 hand it over
 _NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 
 
@@ -28,6 +23,9 @@ def as_frame(data: Any) -> pd.DataFrame:
         raise ValueError(
             f"data must be a pandas, Polars or Arrow table, or a dict of columns; got {type(data)}."
         )
+    if is_xarray(data) and hasattr(data, "data_vars"):  # a formula may name its coordinates
+        frame = data.to_dataframe()
+        return frame.reset_index().set_axis(frame.index)
     return frame
 
 
@@ -72,6 +70,14 @@ def kind_of(column: pd.Series) -> str:
     return "float" if types.is_numeric_dtype(dtype) else "text"
 
 
+def holds_numbers(column: pd.Series) -> bool:
+    """Also true of booleans, and of a categorical of numbers."""
+    kind = kind_of(column)
+    if kind == "category":
+        kind = kind_of(pd.Series(column.cat.categories))
+    return kind in ("bool", "integer", "float")
+
+
 def is_missing(column: pd.Series) -> np.ndarray:
     _refuse_logical_from_r(column, column.name)
     # Arrow and masked floats can hold NaN apart from null.
@@ -85,11 +91,11 @@ def _floats(column: pd.Series) -> np.ndarray:
         return column.to_numpy()
     floats = column.to_numpy(dtype=float, na_value=np.nan)
     may_be_from_r = column.dtype in (np.int32, object)
-    return np.where(floats == _R_INTEGER_NA, np.nan, floats) if may_be_from_r else floats
+    return np.where(floats == R_INTEGER_NA, np.nan, floats) if may_be_from_r else floats
 
 
 def _refuse_logical_from_r(column: pd.Series, name: Any) -> None:
-    if "rpycall" not in sys.modules or column.dtype not in (bool, object) or caller_namespace():
+    if not is_called_from_r() or column.dtype not in (bool, object):
         return
     if kind_of(column) == "bool" and not column.hasnans:
         raise ValueError(
@@ -156,38 +162,6 @@ def refuse_numbers_as_text(distinct: Any, name: str) -> None:
             f"{name!r} holds numbers as text, such as {(odd or numbers)[0]!r}. Convert it with "
             "pd.to_numeric (or read_csv's decimal=, thousands= and na_values=), or wrap it in C() "
             "if it is a factor."
-        )
-
-
-def as_codes(values: Any, name: str) -> np.ndarray:
-    """Integer codes of cluster or group IDs, with -1 where the ID is missing."""
-    column = as_column(values, name)
-    may_hide_gaps = column.dtype.kind == "f" or column.dtype == np.int32
-    codes, distinct = pd.factorize(_floats(column) if may_hide_gaps else column)
-    require_comparable_ids(pd.Index(distinct), name)
-    return codes.astype(np.intp, copy=False)
-
-
-def require_comparable_ids(distinct: pd.Index, name: str) -> None:
-    """Refuse IDs of which one could be held in two ways, or two in one way."""
-
-    def type_of(value: Any) -> str:
-        if isinstance(value, datetime.datetime):
-            return "time" if value.tzinfo is None else "time with a zone"
-        if isinstance(value, str):
-            return "text"
-        return "number" if isinstance(value, Number) else type(value).__name__
-
-    examples = {type_of(value): value for value in distinct} if distinct.dtype == object else {}
-    if len(examples) > 1:
-        raise ValueError(
-            f"the IDs in {name!r} are of several types, such as {examples}, so one group could "
-            "count as two. Give them one type."
-        )
-    if distinct.dtype.kind == "f" and (abs(distinct) >= _LARGEST_EXACT_FLOAT).any():
-        raise ValueError(
-            f"the IDs in {name!r} are floats too long to be exact, so groups may have merged. "
-            "Read the column as text or as integers."
         )
 
 

@@ -7,15 +7,24 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from sm_ppi.tables.scope import is_called_from_r
+
 MAX_COLUMNS = 2000
+R_INTEGER_NA = -(2**31)  # as reticulate and rpy2 hand it over
 
 
 def is_dask(data: Any) -> bool:
-    return hasattr(data, "__dask_graph__")
+    return hasattr(data, "__dask_graph__") and (not is_xarray(data) or bool(data.chunks))
+
+
+def is_xarray(data: Any) -> bool:
+    return type(data).__module__.startswith("xarray.")
 
 
 def has_index(values: Any) -> bool:
     """Whether the user labeled the rows. The index of a converted table means nothing."""
+    if is_xarray(values):
+        return next(iter(values.dims), None) in values.indexes
     parts = values.values() if isinstance(values, Mapping) else [values]
     return any(isinstance(part, pd.Series | pd.DataFrame) for part in parts)
 
@@ -30,10 +39,11 @@ def unwrap(values: Any, name: str) -> Any:
             f"{name!r} is a Dask collection, which this call cannot stream; from_formula of "
             "PPIOLS, PPIGLM and PPIIV can. If it fits in memory, call .compute() on it."
         )
+    if is_xarray(values):
+        return _from_xarray(values, name)
     if hasattr(values, "to_pandas"):
         is_arrow = type(values).__module__.startswith(("polars", "pyarrow"))
-        # As floats, long IDs would merge.
-        return values.to_pandas(integer_object_nulls=True) if is_arrow else values.to_pandas()
+        return _from_arrow(values) if is_arrow else values.to_pandas()
     if isinstance(values, pd.Index | pd.api.extensions.ExtensionArray):
         return pd.Series(values, copy=False)
     if isinstance(values, Mapping):
@@ -41,6 +51,45 @@ def unwrap(values: Any, name: str) -> Any:
     if isinstance(values, np.ndarray) and values.dtype.names:
         return pd.DataFrame({field: _as_array(values[field], name) for field in values.dtype.names})
     return _as_array(values, name)
+
+
+def with_sorted_categories(column: pd.Series) -> pd.Series:
+    """For a container whose unordered categories come in the order in which it met them."""
+    if not isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.ordered:
+        return column
+    return column.cat.reorder_categories(pd.factorize(column.cat.categories, sort=True)[1])
+
+
+def _from_arrow(values: Any) -> Any:
+    converted = values.to_pandas(integer_object_nulls=True)  # as floats, long IDs would merge
+    if converted.ndim == 1:
+        return with_sorted_categories(converted)
+    # A table that was made from pandas keeps the order that was declared there.
+    metadata = getattr(values.schema, "pandas_metadata", None) or {"columns": []}
+    declared = {c["name"] for c in metadata["columns"] if c["pandas_type"] == "categorical"}
+    for at, (name, dtype) in enumerate(converted.dtypes.items()):
+        if isinstance(dtype, pd.CategoricalDtype) and name not in declared:
+            converted.isetitem(at, with_sorted_categories(converted.iloc[:, at]))
+    return converted
+
+
+def _from_xarray(values: Any, name: str) -> Any:
+    if hasattr(values, "data_vars"):
+        return values.to_dataframe()[list(values.data_vars)]
+    is_labeled = values.ndim == 1 or (values.ndim == 2 and values.indexes)
+    return values.to_pandas() if is_labeled else _as_array(values.to_numpy(), name)
+
+
+def _without_r_gaps(values: Any, name: str) -> Any:
+    """reticulate hands a vector over as a list, with each NA as an ordinary value."""
+    if not isinstance(values, list) or not is_called_from_r():
+        return values
+    if any(isinstance(value, str) and value == "NA" for value in values):
+        raise ValueError(
+            f"{name!r} holds the text 'NA', which is what reticulate makes of a missing value. "
+            "Pass it in a data frame, or as array(as.character(values)), which keep the two apart."
+        )
+    return [None if isinstance(v, int) and v == R_INTEGER_NA else v for v in values]
 
 
 def _as_array(values: Any, name: str) -> np.ndarray:
@@ -51,6 +100,7 @@ def _as_array(values: Any, name: str) -> np.ndarray:
                 f"the limit is {MAX_COLUMNS:,}. Reduce it first, as with TruncatedSVD."
             )
         values = values.toarray()
+    values = _without_r_gaps(values, name)
     array = _from_list(values) if isinstance(values, list | tuple) else np.asarray(values)
     if array.ndim not in (1, 2):
         raise ValueError(
@@ -63,6 +113,7 @@ def _as_array(values: Any, name: str) -> np.ndarray:
 
 
 def _from_mapping(columns: Mapping[Any, Any], name: str) -> pd.DataFrame:
+    columns = {key: _without_r_gaps(each, key) for key, each in columns.items()}
     try:
         return pd.DataFrame(columns)
     except ValueError as error:

@@ -130,6 +130,9 @@ class WangResults(RegressionResults):
         return [self.consistency_test().table] if has_test else []
 
     def _notes(self) -> list[str]:
+        return [f"Warning: {text}" for text in self.model.about.warnings] + self._method_notes()
+
+    def _method_notes(self) -> list[str]:
         about = self.model.about
         if self.method == "labeled":
             why = (

@@ -32,6 +32,15 @@ survey$text <- replace(as.character(survey$region), 20, NA)
 agrees("count - y_hat ~ text + age", survey, lm(count ~ text + age, survey))
 refusal <- tryCatch(fit_to("high - y_hat ~ age", survey), error = conditionMessage)
 stopifnot(is.character(refusal), grepl("nullable", refusal))
+
+# In a bare vector, an NA arrives as a number or as the text "NA".
+model <- sm_ppi$PPIOLS$from_formula("y - y_hat ~ 1", survey)
+ids <- replace(seq_len(nrow(survey)) %% 40L, 200, NA)
+clustered <- function(ids) {
+  tryCatch(model$fit(cov_kwds = list(groups = ids)), error = conditionMessage)
+}
+stopifnot(grepl("missing in 1 rows", clustered(ids)), grepl("'NA'", clustered(factor(ids))))
+stopifnot(grepl("missing in 1 rows", clustered(array(as.character(ids)))))
 cat("all checks ran")
 """
 
