@@ -14,7 +14,6 @@ from sm_ppi.numerics.linalg import constant_columns
 from sm_ppi.numerics.rows import Rows, block_slices, stack
 from sm_ppi.sampling.doubts import count_gaps, doubts
 from sm_ppi.sampling.gap_codes import refuse_gap_codes
-from sm_ppi.sampling.mistakes import Mistake, swaps
 from sm_ppi.sampling.options import (
     Options,
     checked_probabilities,
@@ -159,7 +158,6 @@ def sample_from_arrays(
         about = replace(about, warnings=found)
     if (chances := columns.get("label_prob")) is not None:
         chances = checked_probabilities(chances, "label_prob", labeled, kept)
-    donors = swaps(gold.endog, proxy.endog)
     return Sample(
         about=about,
         gold=gold,
@@ -170,6 +168,6 @@ def sample_from_arrays(
         was_missing=np.isnan(proxy.endog),
         label_prob=chances,
         pairs={outcome: pair},
-        mistakes=[Mistake(gold.endog[rows], None, 1 / len(donors)) for rows in donors],
+        mistakes=[],
         absorbed=[origin.codes(columns[role].array, role) for role in absorb],
     ).filled(options.domain)

@@ -161,14 +161,15 @@ def labeled_sample(
     if found := doubts(about, pairs, tally, plan.available):
         about = replace(about, warnings=found)
     mistakes = []
-    for name, pair in pairs.items():
-        for donors in (all_donors := swaps(*pair)):
+    in_design = {name for factor in plan.factors.values() for name in factor.columns}
+    for name in [name for name in pairs if name in in_design]:
+        for donors in (all_donors := swaps(*pairs[name])):
             swapped = labeled[name].take(donors).reset_index(drop=True)
             try:
                 other = gold_values(labeled.assign(**{name: swapped}))
             except ValueError:  # a combination of values that the formula has no meaning for
                 continue
-            design = plan.matrix(other, len(labeled)) if has_gold_columns else None
+            design = plan.matrix(other, len(labeled))
             mistakes.append(Mistake(other[plan.outcome.code], design, 1 / len(all_donors)))
     chances = plan.roles.get("label_prob")
     every_row = np.arange(len(labeled))

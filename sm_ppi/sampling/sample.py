@@ -52,7 +52,7 @@ class Sample:
     was_missing: np.ndarray  # labeled rows whose prediction was missing
     label_prob: np.ndarray | None  # of the labeled rows
     pairs: dict[str, tuple[np.ndarray, np.ndarray]]  # raw gold and predicted values, by column
-    mistakes: list[Mistake]
+    mistakes: list[Mistake]  # in the gold columns that enter the design
     absorbed: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
     n_groups: int = 0
     ways: tuple[np.ndarray, ...] = ()  # with two-way clusters, each group's cluster in each way
