@@ -9,6 +9,7 @@ dependencies:
   - rpy2>=3.6
   - r-diptest
   - r-gam
+  - r-marginaleffects
   - r-matrix
   - r-mgcv
   - r-quantreg

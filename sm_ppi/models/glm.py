@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from sm_ppi.equations.glm import GeneralizedLinear
 from sm_ppi.models.base import PPIModel
-from sm_ppi.results.margins import MarginalEffects, marginal_effects
-from sm_ppi.results.ppi import PPIResults
+from sm_ppi.results.margins.effects import Response
+from sm_ppi.results.margins.results import MeanResults
 from sm_ppi.results.regression import MeanPrediction
 from sm_ppi.sampling.options import Options, total_offset
 from sm_ppi.sampling.sample import Sample
@@ -32,7 +33,7 @@ def _likelihood(family: Any) -> GeneralizedLinear:
     return GeneralizedLinear(str(link))
 
 
-class GLMResults(PPIResults):
+class GLMResults(MeanResults):
     equation: GeneralizedLinear
 
     def _response(self, linear: np.ndarray) -> tuple[np.ndarray, Any]:
@@ -52,7 +53,7 @@ class GLMResults(PPIResults):
             return MeanPrediction(self, design, 0.0 if own is None else own, index)
         for role, name in self.model.offsets.items():
             if given[role] is None and name not in getattr(
-                exog, "columns", exog if isinstance(exog, dict) else ()
+                exog, "columns", exog if isinstance(exog, dict | pd.Series) else ()
             ):
                 raise ValueError(
                     f"the model has an {role}, so predictions need one. Pass {role}= "
@@ -75,21 +76,8 @@ class GLMResults(PPIResults):
         """The fitted mean at new rows, or at the labeled rows if none are given."""
         return self._means(self.get_prediction(exog, transform, offset=offset, exposure=exposure))
 
-    def get_margeff(
-        self,
-        at: str = "overall",
-        method: str = "dydx",
-        atexog: Mapping[Any, float] | None = None,
-        dummy: bool = False,
-        count: bool = False,
-    ) -> MarginalEffects:
-        """Marginal effects of the design's columns, with statsmodels' options.
-
-        ``at`` is ``"overall"``, ``"mean"``, ``"median"`` or ``"zero"``; ``method`` is ``"dydx"``,
-        ``"eyex"``, ``"dyex"`` or ``"eydx"``. ``atexog`` fixes columns, by name or position.
-        ``dummy`` and ``count`` take differences for 0/1 and for integer columns.
-        """
-        return marginal_effects(self, at, method, atexog or {}, dummy, count)
+    def _mean_response(self) -> Response:
+        return Response.of_one_index(self.equation.response, self.params)
 
     def _facts(self) -> dict[str, Any]:
         offsets = {role.title(): name or "given" for role, name in self.model.offsets.items()}

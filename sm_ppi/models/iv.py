@@ -13,7 +13,7 @@ from sm_ppi.equations.iv import TwoStage, instrument_basis
 from sm_ppi.models.base import PPIModel
 from sm_ppi.numerics.linalg import inverse_root, span
 from sm_ppi.numerics.linearization import ScalarLinearization
-from sm_ppi.results.ppi import PPIResults
+from sm_ppi.results.margins.results import MeanResults
 from sm_ppi.sampling.design import Design
 from sm_ppi.sampling.options import Options
 from sm_ppi.sampling.sample import Sample
@@ -50,7 +50,7 @@ def _first_stage(design: Design, covariance: Covariance) -> dict[str, tuple[floa
     return table
 
 
-class IVResults(PPIResults):
+class IVResults(MeanResults):
     def _add_statistics(self, design: Design) -> None:
         self._first_stage = _first_stage(design, self.settings.covariance)
 

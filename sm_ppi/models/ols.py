@@ -4,6 +4,7 @@ import numpy as np
 
 from sm_ppi.equations.linear import LeastSquares
 from sm_ppi.models.base import PPIModel
+from sm_ppi.results.margins.results import MeanResults
 from sm_ppi.sampling.sample import Sample
 
 
@@ -42,6 +43,7 @@ class PPIOLS(PPIModel):
     array([1., 2.])
     """
 
+    _results_class = MeanResults
     equation = LeastSquares()
     has_wang_form = absorbs = True
 

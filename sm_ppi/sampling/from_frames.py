@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from sm_ppi.formula.predictions import Strays, require_few_strays
+from sm_ppi.formula.variables import raw_values
 from sm_ppi.numerics.rows import Rows
 from sm_ppi.sampling.doubts import doubts
 from sm_ppi.sampling.gap_codes import refuse_gap_codes
@@ -175,9 +176,26 @@ def labeled_sample(
     every_row = np.arange(len(labeled))
     label_prob = checked_probabilities(labeled[chances], chances, every_row) if chances else None
     was_missing = encoded.is_missing[at]
-    return Sample(
+    sample = Sample(
         about, gold, proxy, unlabeled, glimpse, origin, was_missing, label_prob, pairs, mistakes
-    ).filled(plan.domain)
+    )
+    return _with_values(sample, plan, labeled, values, encoded, at).filled(plan.domain)
+
+
+def _with_values(
+    sample: Sample,
+    plan: Plan,
+    labeled: pd.DataFrame,
+    gold: dict[str, np.ndarray],
+    encoded: Encoded,
+    at: slice | np.ndarray,
+) -> Sample:
+    """Keep the labeled rows' regressors, from which marginal effects rebuild the design."""
+    hidden = [name for name in plan.hidden if name in plan.predicted]
+    gold = {code: gold[code] for code, factor in plan.factors.items() if factor.is_gold}
+    gold |= raw_values({name: labeled[name] for name in hidden})
+    proxy = {key: values[at] for key, values in plan.of_regressors(encoded.values).items()}
+    return replace(sample, proxy_values=proxy, gold_values=gold)
 
 
 def _plain(column: pd.Series) -> np.ndarray:

@@ -128,6 +128,7 @@ class Partitions:
     fill: Callable[[Rows], Rows] | None = None
     clusters: Clusters | None = None
     drops_rows: bool = True
+    view: Callable[[Rows], Rows] | None = None  # of a partition's rows, before they form blocks
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Partitions, (None,)  # a pickled result holds no graph of the user's files
@@ -135,7 +136,7 @@ class Partitions:
     def total(self, add_up: Callable[[Iterable[Rows]], Sums]) -> Sums:
         extra = self.clusters.names if self.clusters else ()
         tasks = _available(self.tables).each(
-            _sums, add_up, self.fill, self.clusters, self.drops_rows, extra=extra
+            _sums, add_up, self.fill, self.clusters, self.drops_rows, self.view, extra=extra
         )
         return _merged(tasks)
 
@@ -153,7 +154,13 @@ def _available(tables: Tables | None) -> Tables:
 
 
 def _sums(
-    part: pd.DataFrame, plan: Plan, add_up: Any, fill: Any, clusters: Any, drops_rows: bool
+    part: pd.DataFrame,
+    plan: Plan,
+    add_up: Any,
+    fill: Any,
+    clusters: Any,
+    drops_rows: bool,
+    view: Any,
 ) -> Sums:
     if drops_rows:
         part = plan.kept_rows(part)
@@ -167,7 +174,7 @@ def _sums(
         rows = Rows(none, np.empty((0, len(plan.names))), weights, offset)
     if clusters is not None:
         rows = replace(rows, groups=clusters.codes(part))
-    return Stored(rows, ~is_labeled, fill).total(add_up)
+    return Stored(view(rows) if view else rows, ~is_labeled, fill).total(add_up)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from sm_ppi.formula.predictions import (
     require_like_spellings,
 )
 from sm_ppi.formula.probabilities import probability_terms
+from sm_ppi.formula.variables import hidden_columns, raw_values
 from sm_ppi.numerics.lazy_matrix import LazyMatrix
 from sm_ppi.numerics.rows import Rows
 from sm_ppi.sampling.doubts import count_gaps
@@ -263,6 +264,22 @@ class Plan:
         products = [[part(*each) for each in product] for product in self.products]
         return LazyMatrix(products, values, (n_rows, len(self.names)))
 
+    @property
+    def hidden(self) -> list[str]:
+        """The regressors that enter only through transforms, which marginal effects move."""
+        return hidden_columns(self.layouts[0].factors.values())
+
+    def of_regressors(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {key: values[key] for key in [*self.factors, *self.hidden] if key in values}
+
+    def _raw_values(self, frame: pd.DataFrame, is_clipped: np.ndarray) -> dict[str, np.ndarray]:
+        hidden = self.hidden
+        values = raw_values({name: frame[name] for name in hidden if name not in self.predicted})
+        for name in filter(self.ranges.__contains__, hidden):
+            guess = as_floats(frame[self.predicted[name]], self.predicted[name])
+            values[name] = np.where(is_clipped, guess.clip(*self.ranges[name]), guess)
+        return values
+
     def encode(self, frame: pd.DataFrame, known: Mapping[str, Any] | None = None) -> Encoded:
         """The kept rows, with predictions in place of gold values. ``known`` saves evaluations."""
         values, lacks_prediction = {}, np.zeros(len(frame), dtype=bool)
@@ -283,12 +300,13 @@ class Plan:
             else:
                 found = factor.values(frame) if known is None else known[code]
                 values[code] = factor.encode_finite(found)
+        values |= self._raw_values(frame, is_clipped)
         endog = values[self.outcome.code]
         if self.outcome.is_gold:
             endog, moved = clipped_to_domain(endog, self.domain)
             is_clipped |= moved
         columns = {role: frame[name] for role, name in self.roles.items()}
         weights = as_floats(columns["weights"], "weights") if "weights" in columns else None
-        exog = self.matrix({code: values[code] for code in self.factors}, len(frame))
+        exog = self.matrix(self.of_regressors(values), len(frame))
         rows = Rows(endog, exog, weights, total_offset(columns, self.roles))
         return Encoded(rows, values, lacks_prediction, int(np.count_nonzero(is_clipped)), strays)

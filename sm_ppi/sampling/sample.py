@@ -56,6 +56,9 @@ class Sample:
     absorbed: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
     n_groups: int = 0
     ways: tuple[np.ndarray, ...] = ()  # with two-way clusters, each group's cluster in each way
+    # The regressors on the labeled rows, as ``formula/variables.py`` reads them.
+    proxy_values: dict[str, np.ndarray] | None = None
+    gold_values: dict[str, np.ndarray] = field(default_factory=dict)  # those that differ
 
     @property
     def all_rows(self) -> Joined:

@@ -43,11 +43,11 @@ _CUBIC = "name=_name cyclic=_cyclic knots=_all_knots constraints=_constraints"
 # fmt: off
 KINDS = {
     "named results": Kind(".results.coefficients.CoefficientWrapper", "results=_results", "__doc__"),
-    "ppi results": Kind(".results.ppi.PPIResults", _PPI),
+    "ppi results": Kind(".results.margins.results.MeanResults", _PPI),
     "glm results": Kind(".models.glm.GLMResults", _PPI),
     "iv results": Kind(".models.iv.IVResults", f"{_PPI} first_stage=_first_stage"),
     "quantile results": Kind(".models.quantile.QuantileResults", f"{_PPI} steps step"),
-    "marginal effects": Kind(".results.margins.MarginalEffects", f"{_FIT} heading facts"),
+    "marginal effects": Kind(".results.margins.results.MarginalEffects", f"{_FIT} heading facts notes"),
     "model": Kind(".formula.names.NamedModel", "data"),
     "ols model": Kind(".models.ols.PPIOLS", _PPI_MODEL),
     "glm model": Kind(".models.glm.PPIGLM", f"{_PPI_MODEL} equation offsets"),
@@ -61,7 +61,7 @@ KINDS = {
     "degrees of freedom": Kind(".numerics.degrees.DegreesOfFreedom", "to_basis rows starts signs spreads"),
     "steps": Kind(".debias.discrete.Steps", "values shares errors q"),
 
-    "sample": Kind(".sampling.sample.Sample", "about gold proxy unlabeled glimpse origin was_missing label_prob pairs mistakes absorbed n_groups ways"),
+    "sample": Kind(".sampling.sample.Sample", "about gold proxy unlabeled glimpse origin was_missing label_prob pairs mistakes absorbed n_groups ways proxy_values gold_values"),
     "description": Kind(".sampling.sample.Description", "outcome columns n_regressors predicted outcome_is_predicted column_is_predicted n_labeled n_unlabeled n_dropped n_filled n_clipped weights label_prob absorb is_pandas layout warnings"),
     "rows": Kind(".numerics.rows.Rows", "endog exog weights offset groups"),
     "stored rows": Kind(".numerics.rows.Stored", "rows keep fill"),
@@ -70,7 +70,7 @@ KINDS = {
     "filler": Kind(".sampling.filling.Filler", "is_predicted center scale domain slopes"),
     "mistake": Kind(".sampling.mistakes.Mistake", "endog exog share"),
     "origin": Kind(".sampling.origin.Origin", "n_rows labeled stored glimpsed", "index frames"),
-    "partitions": Kind(".sampling.from_partitions.Partitions", "", "tables fill clusters drops_rows"),
+    "partitions": Kind(".sampling.from_partitions.Partitions", "", "tables fill clusters drops_rows view"),
     "partition origin": Kind(".sampling.from_partitions.PartitionOrigin", "", "tables glimpsed"),
 
     "labels": Kind(".formula.names.Labels", "ynames xnames is_pandas layout"),

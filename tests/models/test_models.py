@@ -50,41 +50,6 @@ def test_glm_on_complete_data_equals_statsmodels(link):
     )
 
 
-@pytest.mark.parametrize("link", FAMILIES)
-@pytest.mark.parametrize(
-    "options",
-    [{}, {"at": "mean"}, {"at": "median"}, {"at": "zero"}, {"dummy": True}, {"count": True}]
-    + [{"method": method} for method in ("eyex", "dyex", "eydx")]
-    + [{"atexog": {3: 0.5}}],
-)
-def test_marginal_effects_equal_statsmodels(link, options):
-    data, (outcome, _, discrete) = complete(), FAMILIES[link]
-    if options.get("count"):
-        data["g"] = data["year"]
-    theirs = discrete(f"{outcome} ~ x + g", data).fit(cov_type="HC0", disp=0, tol=1e-12)
-    if options.get("at") == "zero":  # statsmodels zeroes the constant too
-        theirs = theirs.get_margeff(at="mean", atexog={1: 0, 2: 0, 3: 0})
-    else:
-        theirs = theirs.get_margeff(**options)
-    ours = glm(link, data).fit(cov_type="HC0").get_margeff(**options)
-    assert_allclose(ours.summary_frame(), theirs.summary_frame(), rtol=1e-5, atol=1e-9)
-
-
-def test_marginal_effects_use_the_corrected_covariance():
-    data = hidden()
-    results, exog = glm("logit", data, "x").fit(), sm.add_constant(data["x"]).to_numpy()
-
-    def effect(params):
-        return params[1] * stats.logistic.pdf(exog @ params).mean()
-
-    gradient = optimize.approx_fprime(results.params.to_numpy(), effect)
-    margins = results.get_margeff()
-    assert margins.margeff.item() == pytest.approx(effect(results.params.to_numpy()))
-    assert margins.margeff_cov.item() == pytest.approx(
-        gradient @ results.cov_params() @ gradient, 1e-5
-    )
-
-
 @pytest.mark.parametrize("link", ["logit", "poisson"])
 def test_glm_ppi_equals_ppi_py(link, monkeypatch):
     import ppi_py

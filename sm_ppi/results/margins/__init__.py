@@ -1,0 +1,1 @@
+"""Marginal effects: of which variables, at which rows, and with what covariance."""

@@ -1,0 +1,149 @@
+"""Which variables have an effect, and which kind."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sm_ppi.formula.variables import Terms, Values, Variable
+from sm_ppi.numerics.demean import demeaned
+from sm_ppi.results.margins.effects import Move
+from sm_ppi.results.margins.population import Population, Spread
+from sm_ppi.tables.columns import names
+
+_ABSORBED = 1e-6  # of its range, what is left of a variable that the absorbed effects span
+
+
+@dataclass
+class Catalog:
+    """A formula's variables, by name, and why some of its columns are none."""
+
+    variables: dict[str, Variable] = field(default_factory=dict)
+    faults: dict[str, str] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
+    aliases: dict[str, str] = field(default_factory=dict)  # a column's name -> its variable's
+
+    def named(self, name: str) -> Variable | None:
+        if name in self.faults:
+            raise ValueError(self.faults[name])
+        return self.variables.get(self.aliases.get(name, name))
+
+
+def catalog_of(population: Population, spreads: dict[str, Spread]) -> Catalog:
+    terms, example, found = population.terms, population.example, Catalog()
+    if not terms.factors:
+        return Catalog({name: Variable(name) for name in terms.codes})
+    movable = [c for c in terms.holders if _moves(terms, terms.variable(c), example, spreads)]
+    for column in dict.fromkeys(c for code in terms.codes for c in terms.factors[code].columns):
+        users = terms.users(column)
+        if column in movable:
+            variable = terms.variable(column)
+            found.variables[variable.name], found.aliases[column] = variable, variable.name
+            steps = _steps(terms, variable, example, spreads[variable.name])
+            if steps:
+                found.notes[variable.name] = (
+                    f"The slope of {variable.name} leaves out the jumps of {', '.join(steps)}."
+                )
+        elif fault := _why_not_whole(population, column, users, movable):
+            found.faults[column] = fault
+        else:
+            found.variables[users[0]], found.aliases[column] = terms.whole(users[0]), users[0]
+    return found
+
+
+def _moves(terms: Terms, variable: Variable, example: Values, spreads: dict[str, Spread]) -> bool:
+    """Whether the terms can follow the variable, and if it is a number, not only in jumps."""
+    if not all(terms.can_compute(code, example) for code in variable.followers):
+        return False
+    if variable.levels is not None or not (spread := spreads[variable.name]).varies:
+        return True
+    try:
+        steps = _steps(terms, variable, example, spread)
+    except ValueError:
+        return False
+    return variable.name in terms.codes or len(steps) < len(variable.followers)
+
+
+def _steps(terms: Terms, variable: Variable, example: Values, spread: Spread) -> list[str]:
+    """The terms that change with a number only in jumps."""
+    if variable.levels is not None or not spread.varies:
+        return []
+    return [
+        code
+        for code in variable.followers
+        if terms.levels[code] or not terms.slope(code, variable, example, spread.span).any()
+    ]
+
+
+def _why_not_whole(
+    population: Population, column: str, users: list[str], movable: list[str]
+) -> str | None:
+    """A term stands in for its columns if it is one number or factor, and they are in no other."""
+    terms, factor = population.terms, population.terms.factors[users[0]]
+    is_alone = all(
+        terms.users(name) == users[:1] and name not in movable for name in factor.columns
+    )
+    is_lost = population.lacks_raw_columns and column not in terms.holders
+    if is_alone and factor.width == 1 and not (is_lost and factor.levels is None):
+        return None
+    way_out = "name in variables= the other variables, or terms to move one at a time."
+    if is_lost:
+        return (
+            f"this file holds {names(users)} but not {column!r} itself, so the effect of "
+            f"{column!r} is unknown. Fit the model again, or {way_out}"
+        )
+    return (
+        f"{column!r} has no single effect through {names(users)}, which change only in jumps or "
+        f"cannot be computed at other values. Write them as one factor, or {way_out}"
+    )
+
+
+def moves_of(
+    population: Population,
+    catalog: Catalog,
+    spreads: dict[str, Spread],
+    wanted: Iterable[str] | None,
+    dummy: bool,
+    count: bool,
+) -> tuple[list[Move], list[str]]:
+    """The moves, and notes on them."""
+    terms = population.terms
+    if wanted is None and catalog.faults:
+        raise ValueError(next(iter(catalog.faults.values())))
+    chosen = catalog.variables.values()
+    variables = list(chosen) if wanted is None else [_named(terms, catalog, n) for n in wanted]
+    moves, notes = [], []
+    for variable in dict.fromkeys(variables):
+        spread = spreads[variable.name]
+        if variable.levels is None and not spread.varies:
+            continue
+        if _is_absorbed(population, variable):
+            notes.append(f"The effect of {variable.name} is absorbed, and so is left out.")
+            continue
+        kind = "slope" if variable.levels is None else "levels"
+        if kind == "slope" and spread.is_count:
+            is_binary = spread.span == (0, 1)
+            kind = "dummy" if is_binary and dummy else "count" if count and not is_binary else kind
+        moves.append(Move(variable, kind, spread.span))
+        if kind == "slope" and variable.name in catalog.notes:
+            notes.append(catalog.notes[variable.name])
+    if not any(move.names for move in moves):
+        raise ValueError(" ".join(["no variable has a marginal effect. Read params.", *notes]))
+    return moves, notes
+
+
+def _named(terms: Terms, catalog: Catalog, name: str) -> Variable:
+    if variable := catalog.named(name):
+        return variable
+    if name in terms.factors and terms.factors[name].width == 1:
+        return terms.whole(name)
+    raise ValueError(f"variables has {name!r}, which is not one of {list(catalog.variables)}.")
+
+
+def _is_absorbed(population: Population, variable: Variable) -> bool:
+    """In ``treated:after`` with effects of unit and year, most of what either does is absorbed."""
+    if not population.sample.absorbed or variable.name in population.terms.alone:
+        return False
+    values, factors = population.with_absorbed(variable.name)
+    within = demeaned(values[:, None].astype(float), factors, np.ones(len(values)))
+    return bool(np.ptp(within) <= _ABSORBED * np.ptp(values))

@@ -1,0 +1,57 @@
+"""The noise of averaging effects over a sample of rows."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sm_ppi.numerics.linalg import psd_root, row_norms
+from sm_ppi.numerics.rows import Rows, Sums, sum_blocks
+from sm_ppi.results.margins.population import Population
+from sm_ppi.sampling.design import design_of
+from sm_ppi.sampling.observed import observed_unlabeled
+
+_NEGLIGIBLE = 1e-12  # of the variance, when every row has the same effect
+
+
+def root_with_averaging(
+    results: Any, population: Population, by_row: Callable[[Rows], np.ndarray], gradient: np.ndarray
+) -> np.ndarray:
+    """A root of the effects' covariance. Each unit changes the coefficients and the average."""
+    sample, root = population.sample, gradient @ results.root
+    units = design_of(sample).units
+    average = units.mean_changes(
+        lambda block: by_row(block) * block.masses[:, None],
+        population.labeled,
+        population.unlabeled,
+        results.settings.covariance.is_jackknife,
+    )
+    if (np.abs(units.cov(average).diagonal()) <= _NEGLIGIBLE * row_norms(root)).all():
+        return root
+    _, design, estimate = results.model.solve(results.equation, sample, results.settings)
+    fit, to_effects = estimate.influence, gradient @ estimate.jacobian
+    meat = to_effects @ fit.unlabeled_meat @ to_effects.T
+    through_fit = replace(average, changes=fit.changes @ to_effects.T, unlabeled_meat=meat)
+    # Where the fit divides out the jackknife's upward bias, its changes shrink alike.
+    raw = np.maximum(units.cov(through_fit).diagonal(), row_norms(root))
+    shrink = np.sqrt(row_norms(root) / np.where(raw > 0, raw, 1))
+    to_effects = shrink[:, None] * to_effects
+    through_fit = replace(average, changes=through_fit.changes * shrink, unlabeled_meat=0 * meat)
+    cross = 0 * average.unlabeled_meat
+    if fit.unlabeled_changes and average.unlabeled_changes:
+        of_fit, of_average = fit.unlabeled_changes, average.unlabeled_changes
+
+        def products(block: Rows) -> Sums:
+            return (to_effects @ (of_fit(block).T @ of_average(block)),)
+
+        (cross,) = sum_blocks(observed_unlabeled(sample, design.unlabeled), products)
+    together = replace(
+        average,
+        changes=average.changes + through_fit.changes,
+        unlabeled_meat=average.unlabeled_meat + cross + cross.T,
+    )
+    # Added to the fit's own covariance, so that its small-sample terms stay.
+    cov = root @ root.T + units.cov(together) - units.cov(through_fit)
+    sizes = np.sqrt(np.where(cov.diagonal() > 0, cov.diagonal(), 1))
+    return sizes[:, None] * psd_root(cov / sizes / sizes[:, None])

@@ -1,0 +1,248 @@
+"""``get_margeff``, and what it returns."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sm_ppi.formula.names import Labels, NamedModel
+from sm_ppi.numerics.rows import Rows, Source, Sums, sum_blocks
+from sm_ppi.results.coefficients import CoefficientResults
+from sm_ppi.results.margins.choice import Catalog, catalog_of, moves_of
+from sm_ppi.results.margins.covariance import root_with_averaging
+from sm_ppi.results.margins.effects import Effects, Move, Response
+from sm_ppi.results.margins.places import Placed, fixed_values, typical_row
+from sm_ppi.results.margins.population import Population, Reader
+from sm_ppi.results.ppi import PPIResults
+from sm_ppi.results.summaries import Summary
+from sm_ppi.sampling.observed import Observed
+from sm_ppi.sampling.options import total_offset
+from sm_ppi.tables.columns import as_frame
+
+_HEADINGS = {"dydx": "dy/dx", "eyex": "d(lny)/d(lnx)", "dyex": "dy/d(lnx)", "eydx": "d(lny)/dx"}
+_PLACES = ("overall", "mean", "median", "zero", "all")
+
+
+class MarginalEffects(CoefficientResults):
+    """Results whose ``params`` are the effects, also under statsmodels' ``margeff`` names."""
+
+    title = "Marginal effects"
+    facts: dict[str, Any]
+    heading: str
+    notes: Sequence[str] = ()
+
+    margeff = property(lambda self: self.params)
+    margeff_se = property(lambda self: self.bse)
+    margeff_cov = property(lambda self: self.cov_params())
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        letter = "t" if self.use_t else "z"
+        columns = [self.heading, "Std. Err.", letter, f"Pr(>|{letter}|)"]
+        columns += ["Conf. Int. Low", "Conf. Int. Hi."]
+        table = np.c_[self.params, self.bse, self.tvalues, self.pvalues, self.conf_int(alpha)]
+        return pd.DataFrame(table, self.model.exog_names, columns)
+
+    def summary(  # type: ignore[override]
+        self,
+        alpha: float = 0.05,
+        *,
+        yname: str | None = None,
+        xname: Sequence[str] | None = None,
+        title: str | None = None,
+    ) -> Summary:
+        """The effects as a table. As in statsmodels' marginal effects, ``alpha`` comes first."""
+        return super().summary(yname, xname, title, alpha)
+
+    def _facts(self) -> dict[str, Any]:
+        return self.facts
+
+    def _notes(self) -> list[str]:
+        return list(self.notes)
+
+
+@dataclass(frozen=True, eq=False)
+class RowEffects:
+    """Each row's effects, which come without standard errors, as in statsmodels."""
+
+    _frame: pd.DataFrame
+
+    @property
+    def margeff(self) -> np.ndarray:
+        return self._frame.to_numpy()
+
+    def summary_frame(self) -> pd.DataFrame:
+        return self._frame.copy()
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        raise ValueError(
+            "at='all' gives each row's effects without inference. Read margeff or "
+            "summary_frame(), or give one row as atexog."
+        )
+
+
+class MeanResults(PPIResults):
+    """Results of a model of the outcome's mean. One that is not linear overrides the response."""
+
+    def _mean_response(self) -> Response:
+        return Response.of_one_index(lambda at: (at, np.ones_like(at), 0 * at), self.params)
+
+    def get_margeff(
+        self,
+        at: str = "overall",
+        method: str = "dydx",
+        atexog: Any = None,
+        dummy: bool = False,
+        count: bool = False,
+        *,
+        variables: str | Iterable[str] | None = None,
+    ) -> Any:
+        """The effect of each variable through all its terms, and of each level against the base.
+
+        A model made from arrays has no terms, so each of its columns moves alone.
+
+        Parameters
+        ----------
+        at
+            ``"overall"`` averages over the rows; ``"all"`` gives each row's effects. ``"mean"``,
+            ``"median"`` and ``"zero"`` take them at one row.
+        method
+            ``"dydx"``, or the elasticities ``"eyex"``, ``"dyex"`` and ``"eydx"``.
+        atexog
+            A dict that fixes variables; or rows to use in place of the data, as a table of the
+            variables or an array of the design's columns.
+        dummy, count
+            Take differences for 0/1 and for whole-number variables.
+        variables
+            Only these.
+        """
+        at, method = _checked(at, method, dummy or count)
+        population = Population(self.sample, self.settings.estimator)
+        if self.model.about.absorb and method.startswith("ey"):
+            raise ValueError(
+                f"method={method!r} divides by the fitted mean, which absorb leaves unknown. Use "
+                "'dydx' or 'dyex', or model the outcome's logarithm."
+            )
+        spreads = population.spreads()
+        catalog = catalog_of(population, spreads)
+        wanted = [variables] if isinstance(variables, str) else variables
+        moves, notes = moves_of(population, catalog, spreads, wanted, dummy, count)
+        placed, given, index = self._placed(atexog, population, catalog, spreads)
+        source: Source = population.source if given is None else given
+        if at in ("all", "median") and given is None:
+            source = population.in_memory(f"at={at!r}")
+        if at in ("mean", "median", "zero"):
+            source = typical_row(at, source, placed, catalog, spreads)
+            placed = Placed(Reader(population.terms), {}, ())
+        effects = Effects(population.terms, self._mean_response(), moves, method)
+
+        def by_row(block: Rows) -> np.ndarray:
+            return effects.by_row(placed(block), len(block), block.offset)
+
+        def of_block(block: Rows) -> Sums:
+            return block.masses.sum(), *effects.total(placed(block), block.masses, block.offset)
+
+        if at == "all":
+            table = np.vstack(sum_blocks(source, lambda block: ([by_row(block)],))[0])
+            frame = pd.DataFrame(table, index, effects.names)
+            return RowEffects(population.in_data_order(frame) if given is None else frame)
+        mass, total, gradient = sum_blocks(source, of_block)
+        gradient = np.tensordot(gradient / mass, effects.response.jacobian)
+        root = gradient @ self.root
+        if at == "overall" and given is None and not self._is_plain_sandwich():
+            root = root_with_averaging(self, population, by_row, gradient)
+            notes.append("Standard errors include the noise of averaging over these rows.")
+        else:
+            notes.append("Standard errors take the regressors' values as given.")
+        margins = MarginalEffects(
+            NamedModel(Labels(self.model.about.outcome, effects.names, is_pandas=False)),
+            total / mass,
+            root,
+            nobs=self.nobs,
+            df_resid=self.df_resid,
+            use_t=self.use_t,
+            cov_type=self.cov_type,
+            unidentified=gradient @ self.unidentified,
+            degrees=tuple(degrees.mapped(gradient) for degrees in self.degrees),
+        )
+        margins.heading, margins.notes = _HEADINGS[method], [*_differences(moves), *notes]
+        margins.facts = {"Dep. Variable": self.model.about.outcome, "Fit": self.method}
+        margins.facts |= {"Method": margins.heading, "At": at}
+        return margins
+
+    def _is_plain_sandwich(self) -> bool:
+        """Whether the fit is one that statsmodels makes too, whose SEs are then matched."""
+        is_corrected = self.settings.estimator.corrects and self.n_unlabeled
+        return not (is_corrected or self.settings.covariance.is_adjusted)
+
+    def _placed(
+        self, atexog: Any, population: Population, catalog: Catalog, spreads: dict[str, Any]
+    ) -> tuple[Placed, Observed | None, pd.Index | None]:
+        """How to read a block; and any rows that replace the data, with their index."""
+        terms = population.terms
+        if atexog is None or (
+            isinstance(atexog, Mapping) and not any(map(np.ndim, atexog.values()))
+        ):
+            given = {key: [value] for key, value in (atexog or {}).items()}
+            return fixed_values(population.values, catalog, given), None, None
+        table = _rows_of(atexog, terms.names)
+        known = {*terms.names, *catalog.variables, *catalog.aliases, *catalog.faults}
+        found = fixed_values(Reader(terms), catalog, table[[c for c in table if c in known]])
+        needed = [n for n, v in catalog.variables.items() if v.levels or spreads[n].varies]
+        if lacking := [*catalog.faults, *(name for name in needed if name not in found.fixed)]:
+            raise ValueError(
+                f"the rows of atexog lack {lacking[0]!r}. Give every variable by name, or a dict "
+                "of single values to fix only some."
+            )
+        constants = {n: population.example[n][:1] for n in catalog.variables if n not in needed}
+        values = {n: np.repeat(v, len(table)) for n, v in constants.items()} | found.fixed
+        followers = (code for v in catalog.variables.values() for code in v.followers)
+        rows = Observed(np.zeros(len(table)), np.zeros((len(table), 0)), values=values)
+        rows = replace(rows, offset=self._offset_of(table, population))
+        return Placed(Reader(terms), {}, tuple(dict.fromkeys(followers))), rows, table.index
+
+    def _offset_of(self, table: pd.DataFrame, population: Population) -> np.ndarray | None:
+        """From the table's own columns, or else the data's mean."""
+        if not (roles := getattr(self.model, "offsets", None)):
+            return None
+        if all(name in table for name in roles.values()):
+            return total_offset({role: table[name] for role, name in roles.items()}, roles)
+        mass, total = sum_blocks(population.source, lambda b: (b.masses.sum(), b.masses @ b.offset))
+        return np.full(len(table), total / mass)
+
+
+def _checked(at: Any, method: Any, takes_differences: bool) -> tuple[str, str]:
+    at, method = str(at).lower(), str(method).lower()
+    if at not in _PLACES or method not in _HEADINGS:
+        raise ValueError(f"at must be one of {_PLACES}, and method one of {tuple(_HEADINGS)}.")
+    if takes_differences and method.endswith("ex"):
+        raise ValueError(f"dummy and count take differences, which method={method!r} cannot.")
+    return at, method
+
+
+def _rows_of(atexog: Any, columns: list[str]) -> pd.DataFrame:
+    if isinstance(atexog, np.ndarray | list | tuple):
+        if (array := np.atleast_2d(atexog)).shape[1:] != (len(columns),):
+            raise ValueError(f"an array atexog must have the design's columns, {columns}.")
+        atexog = pd.DataFrame(array, columns=columns)
+    elif isinstance(atexog, pd.Series):
+        atexog = pd.DataFrame([atexog])
+    table = pd.DataFrame(atexog) if isinstance(atexog, Mapping) else as_frame(atexog)
+    if not len(table):
+        raise ValueError("atexog has no rows. Give at least one.")
+    return table.rename(columns=lambda c: columns[c] if c in range(len(columns)) else c)
+
+
+def _differences(moves: list[Move]) -> list[str]:
+    notes = []
+    for move in moves:
+        name, levels = move.variable.name, move.variable.levels
+        if levels:
+            notes.append(f"{name}: the change from {levels[move.variable.base]}.")
+        elif move.kind != "slope":
+            change = (
+                "from 0 to 1" if move.kind == "dummy" else "per unit, from one less to one more"
+            )
+            notes.append(f"{name}: the change {change}.")
+    return notes
