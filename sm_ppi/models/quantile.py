@@ -29,6 +29,7 @@ class QuantileResults(PPIResults):
     equation: Quantile
     steps: Steps | None = None
     step = 0.0  # over which each of the outcome's values was spread
+    _is_discrete = property(lambda self: self.steps is not None)  # type: ignore[assignment]
 
     @property
     def q(self) -> float:
@@ -42,9 +43,9 @@ class QuantileResults(PPIResults):
         self.root = np.array([[max(reach, gap / 2) / self._critical_value(0.05)[0]]])
         self.cov_params_default = self.root**2
 
-    def conf_int(self, alpha: float = 0.05) -> np.ndarray:
+    def _limits(self, alpha: float) -> np.ndarray:
         if self.steps is None:
-            return super().conf_int(alpha)
+            return super()._limits(alpha)
         (critical,) = self._critical_value(alpha)
         return np.array([[self.steps.first_reaching(c) for c in (critical, -critical)]])
 

@@ -1,7 +1,8 @@
 """What every result with coefficients and a covariance shares."""
 
 import copy
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -14,10 +15,15 @@ from statsmodels.base import wrapper
 from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.stats.contrast import ContrastResults
 
-from sm_ppi.formula.names import NamedModel
+from sm_ppi.formula.names import Labels, NamedModel
 from sm_ppi.numerics.degrees import DegreesOfFreedom
+from sm_ppi.results.delta import NamedArray, Transformation
+from sm_ppi.results.ranking import rank_sets
+from sm_ppi.results.simultaneous import shared_alpha
 from sm_ppi.results.summaries import Summary, Summary2, with_plain_text
+from sm_ppi.results.terms import pairwise_tests, term_columns, term_tests
 from sm_ppi.storage.files import Storable
+from sm_ppi.tables.returned import named_numbers, spelled
 
 
 class CoefficientResults(Storable, LikelihoodModelResults):
@@ -25,12 +31,14 @@ class CoefficientResults(Storable, LikelihoodModelResults):
 
     Contrasts are computed from the root, since the covariance itself loses half the digits
     when a covariate is far from zero. A subclass gives ``title`` and extends ``_facts``,
-    ``_notes``, ``_extra_columns``, ``_extra_tables`` and ``_glance``. Return it to users inside
-    ``CoefficientWrapper``.
+    ``_notes``, ``_extra_columns``, ``_extra_tables`` and ``_glance``. It overrides ``_limits``
+    for intervals of another shape, and ``_term_columns`` for parameters in another layout. Return
+    it to users inside ``CoefficientWrapper``.
     """
 
     title = "Regression results"
     normalized_cov_params = None
+    _is_discrete = False  # one estimate that moves in steps, so that a tangent says nothing
     degrees: tuple[DegreesOfFreedom, ...] = ()  # the least counts; without any, ``df_resid`` does
 
     def __init__(
@@ -171,23 +179,56 @@ class CoefficientResults(Storable, LikelihoodModelResults):
         self, term_name: str, method: str = "hs", alpha: float = 0.05, factor_labels: Any = None
     ) -> Any:
         """Compare all pairs of a factor's levels, with a correction for multiple tests."""
-        layout = self.model.data.layout
-        terms = [term[0] for term in (layout.terms if layout else ()) if len(term) == 1]
-        if term_name not in (factors := [term for term in terms if layout.factors[term].levels]):
-            raise ValueError(f"{term_name!r} is not among the formula's factors, {factors}.")
-        return super().t_test_pairwise(term_name, method, alpha, factor_labels)
+        return pairwise_tests(self, term_name, method, alpha, factor_labels)
+
+    def wald_test_terms(
+        self,
+        skip_single: bool = False,
+        extra_constraints: Any = None,
+        combine_terms: Any = None,
+        scalar: bool = True,
+    ) -> Any:
+        """Test each term's coefficients together. The arguments are statsmodels'."""
+        return term_tests(self, skip_single, extra_constraints or [], combine_terms or [], scalar)
+
+    def _term_columns(self) -> dict[str, list[int]]:
+        return term_columns(self.model)
 
     def _critical_value(self, alpha: float, df: np.ndarray | None = None) -> Any:
         """For each coefficient, or for each of ``df``."""
-        if not 0 < alpha < 1:
-            raise ValueError(f"alpha must lie between 0 and 1, such as 0.05; got {alpha}.")
+        _check_alpha(alpha)
         df = self.df_params if df is None else df
         return -special.stdtrit(df if self.use_t else np.inf * df, alpha / 2)
 
-    def conf_int(self, alpha: float = 0.05) -> np.ndarray:
-        """Lower and upper limits of the ``1 - alpha`` intervals."""
+    def conf_int(self, alpha: float = 0.05, *, simultaneous: bool = False) -> np.ndarray:
+        """Lower and upper limits that hold with chance ``1 - alpha``: each, or all at once."""
+        return self._limits(self._shared_alpha(alpha) if simultaneous else alpha)
+
+    def _shared_alpha(self, alpha: float) -> float:
+        """An infinite interval cannot miss, so it takes no part of the error rate."""
+        _check_alpha(alpha)
+        variances = self.cov_params_default.diagonal()
+        return shared_alpha(self.root[np.isfinite(variances) & (variances > 0)], alpha)
+
+    def _limits(self, alpha: float) -> np.ndarray:
         margin = self._critical_value(alpha) * self.bse
         return np.column_stack([self.params - margin, self.params + margin])
+
+    def ranks(self, terms: Any = None, alpha: float = 0.05) -> pd.DataFrame:
+        """Each term's ``rank``, 1 for the largest, and limits that hold for all terms at once.
+
+        ``terms`` lists coefficients, or names a factor to rank all its levels. The default is the
+        formula's factor if that is its only term, and otherwise every coefficient but the constant.
+        """
+        _check_alpha(alpha)
+        return rank_sets(self, terms, alpha)
+
+    def transform(self, function: Callable[[Any], Any]) -> "CoefficientWrapper":
+        """Results for a smooth function of the coefficients, by the delta method.
+
+        ``function`` gets the coefficients, and returns a number, an array, a Series or a dict.
+        """
+        return _transformed(self, function, lambda params: params)
 
     @property
     def llf(self) -> float:
@@ -203,12 +244,20 @@ class CoefficientResults(Storable, LikelihoodModelResults):
         """Let go of the rows of data. Estimates, tests and summaries keep working."""
         self.__dict__ = self._without_data().__dict__
 
-    def tidy(self, conf_int: bool = True, conf_level: float = 0.95) -> pd.DataFrame:
-        """One row per coefficient, with the column names of R's broom."""
+    def tidy(
+        self, conf_int: bool = True, conf_level: float = 0.95, exponentiate: bool = False
+    ) -> pd.DataFrame:
+        """One row per coefficient, with the column names of R's broom.
+
+        As there, ``exponentiate`` changes the estimates and limits, and not the SEs or tests.
+        """
         table = {"term": self.model.exog_names, "estimate": self.params, "std.error": self.bse}
         table |= {"statistic": self.tvalues, "p.value": self.pvalues}
         if conf_int:
             table["conf.low"], table["conf.high"] = self.conf_int(1 - conf_level).T
+        for name in table.keys() & {"estimate", "conf.low", "conf.high"} if exponentiate else ():
+            with np.errstate(over="ignore"):
+                table[name] = np.exp(table[name])
         if self.degrees and self.use_t:
             table["df"] = self.df_params
         return with_plain_text(pd.DataFrame(table))
@@ -285,9 +334,24 @@ class CoefficientWrapper(Storable, wrapper.ResultsWrapper):
         ["params", "bse", "tvalues", "pvalues", "df_params", "effective_labels"], "columns"
     )
 
-    def conf_int(self, alpha: float = 0.05) -> Any:
-        """Lower and upper limits of the ``1 - alpha`` intervals."""
-        return self.model.data.attach_columns(self._results.conf_int(alpha))
+    def conf_int(self, alpha: float = 0.05, *, simultaneous: bool = False) -> Any:
+        """Lower and upper limits that hold with chance ``1 - alpha``: each, or all at once."""
+        each = self._results._shared_alpha(alpha) if simultaneous else alpha
+        return self.model.data.attach_columns(self._results.conf_int(each))
+
+    def transform(self, function: Callable[[Any], Any]) -> "CoefficientWrapper":
+        """Results for a smooth function of the coefficients, by the delta method.
+
+        ``function`` gets the coefficients laid out as ``params``, and returns a number, an array,
+        a Series or a dict.
+        """
+        moved = type(self)(copy.copy(self._results))
+
+        def laid_out(params: np.ndarray) -> Any:
+            moved._results.params = params
+            return moved.params
+
+        return _transformed(self._results, function, laid_out)
 
     def cov_params(self, r_matrix: Any = None, column: Any = None, **options: Any) -> Any:
         """The covariance of the estimates, or of the contrasts ``r_matrix``."""
@@ -296,3 +360,68 @@ class CoefficientWrapper(Storable, wrapper.ResultsWrapper):
 
     def _without_data(self) -> "CoefficientWrapper":
         return type(self)(self._results._without_data())
+
+
+class TransformedResults(CoefficientResults):
+    """Functions of a fit's coefficients, with that fit's facts and notes."""
+
+    title = "Functions of the coefficients"
+    facts: dict[str, Any]
+    notes: list[str]
+
+    def _facts(self) -> dict[str, Any]:
+        return self.facts
+
+    def _notes(self) -> list[str]:
+        return self.notes
+
+
+def _transformed(
+    fit: CoefficientResults, function: Callable[[Any], Any], laid_out: Callable[[np.ndarray], Any]
+) -> CoefficientWrapper:
+    def of_flat(params: np.ndarray) -> Any:
+        shown = laid_out(params)
+        if isinstance(shown, np.ndarray) and shown.ndim == 1:
+            shown = NamedArray.of(shown, fit.model.exog_names)
+        return function(shown)
+
+    params = np.array(fit.params, dtype=float)
+    labels, values = named_numbers(of_flat(params.copy()), "the function")
+    names = np.array(spelled(labels, len(values), "transform"))
+    change, errors = Transformation(of_flat, params), np.sqrt(fit.cov_params_default.diagonal())
+    is_bounded = np.isfinite(fit.root).all()
+    if fit._is_discrete and is_bounded:
+        gradient = change.secant(fit.conf_int()[0], (fit._critical_value(0.05) * errors)[0])
+    else:
+        gradient = change.tangent(errors)
+    if undefined := names[~np.isfinite(np.c_[values, gradient]).all(axis=1)].tolist():
+        raise ValueError(f"the function is not finite at and around the estimates: {undefined}.")
+    results = TransformedResults(
+        NamedModel(Labels(fit.model.endog_names, names.tolist(), is_pandas=True)),
+        values,
+        gradient @ fit.root,
+        nobs=fit.nobs,
+        df_resid=fit.df_resid,
+        use_t=fit.use_t,
+        cov_type=fit.cov_type,
+        unidentified=gradient @ fit.unidentified,
+        degrees=tuple(degrees.mapped(gradient) for degrees in fit.degrees),
+    )
+    results.facts = fit._facts()
+    results.notes = [note for note in fit._notes() if not note.startswith("eff. labels")]
+    if is_bounded and not fit._is_discrete:
+        is_curved = change.is_curved(gradient, fit.root) & np.isfinite(results.bse)
+        if is_curved.any():
+            warning = (
+                f"{names[is_curved].tolist()} is far from linear within two standard errors, so "
+                "its interval may cover too seldom. For a function of one coefficient, apply it to "
+                "the ends of conf_int(). For a ratio, test 'a = r * b' with t_test."
+            )
+            warnings.warn(warning, stacklevel=3)
+            results.notes.append(f"Warning: {warning}")
+    return CoefficientWrapper(results)
+
+
+def _check_alpha(alpha: float) -> None:
+    if not 0 < alpha < 1:
+        raise ValueError(f"alpha must lie between 0 and 1, such as 0.05; got {alpha}.")

@@ -44,6 +44,7 @@ _CUBIC = "name=_name cyclic=_cyclic knots=_all_knots constraints=_constraints"
 KINDS = {
     "named results": Kind(".results.coefficients.CoefficientWrapper", "results=_results", "__doc__"),
     "ppi results": Kind(".results.margins.results.MeanResults", _PPI),
+    "transformed results": Kind(".results.coefficients.TransformedResults", f"{_FIT} facts notes"),
     "glm results": Kind(".models.glm.GLMResults", _PPI),
     "iv results": Kind(".models.iv.IVResults", f"{_PPI} first_stage=_first_stage"),
     "quantile results": Kind(".models.quantile.QuantileResults", f"{_PPI} steps step"),

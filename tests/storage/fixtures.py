@@ -179,6 +179,7 @@ FITS = {
     "levels": odd_levels,
     "tensor": tensor,
     "extras": with_extras,
+    "ratio": lambda: wage("experience").fit().transform(lambda b: b / b["Intercept"]),
     "absorbed": lambda: wage("experience", absorb="firm").fit(),
     "ties": lambda: PPIQuantReg.from_formula("remote ~ 1", DATA, "remote_hat").fit(),
     "unnamed": lambda: PPIOLS(

@@ -1,0 +1,84 @@
+"""The value and the derivatives of a user's function of the coefficients."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sm_ppi.tables.returned import named_numbers
+
+_STEP = 1e-3  # of a coefficient's SE, or of its size if that is less
+
+
+class NamedArray(np.ndarray):
+    """Coefficients that answer to their names as well as their positions."""
+
+    names: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, values: np.ndarray, names: list[str]) -> "NamedArray":
+        named = values.view(cls)
+        named.names = tuple(names)
+        return named
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else np.asarray(array)
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            key = {name: at for at, name in enumerate(self.names)}[key]
+        return np.asarray(self)[key]
+
+
+@dataclass(frozen=True)
+class Transformation:
+    function: Callable[[np.ndarray], Any]
+    params: np.ndarray
+
+    def at(self, params: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return named_numbers(self.function(params.copy()), "the function")[1]
+
+    def _far(self, params: np.ndarray) -> Any:
+        """Away from the estimates, the function may be undefined."""
+        try:
+            return self.at(params)
+        except (ArithmeticError, ValueError):
+            return np.full_like(self.at(self.params), np.nan)
+
+    def tangent(self, errors: np.ndarray) -> np.ndarray:
+        """Central differences at two steps, extrapolated to none."""
+        sizes = np.abs(self.params)
+        errors = np.where(np.isfinite(errors) & (errors > 0), errors, np.where(sizes, sizes, 1))
+        steps = np.maximum(_STEP * np.clip(sizes, _STEP * errors, errors), 1e-9 * sizes)
+
+        def slope(at: int, step: float) -> np.ndarray:
+            above, below = self.params.copy(), self.params.copy()
+            above[at] += step
+            below[at] -= step
+            return (self.at(above) - self.at(below)) / (above[at] - below[at])
+
+        columns = [(4 * slope(at, h / 2) - slope(at, h)) / 3 for at, h in enumerate(steps)]
+        return np.column_stack(columns)
+
+    def secant(self, ends: np.ndarray, margin: float) -> np.ndarray:
+        """For one coefficient, the slope at which its margin spans the values at both ends."""
+        moves = np.array([self._far(np.array([end])) - self.at(self.params) for end in ends])
+        signs = np.where(moves[1] < moves[0], -1, 1)
+        return (signs * np.abs(moves).max(axis=0) / margin)[:, None]
+
+    def is_curved(self, gradient: np.ndarray, root: np.ndarray) -> np.ndarray:
+        """Whether each value, two SEs away, has left its tangent by as much again."""
+        values, spreads = self.at(self.params), gradient @ root
+        errors = np.linalg.norm(spreads, axis=1)
+        curved = np.zeros(len(values), dtype=bool)
+        for at in np.flatnonzero(errors > 0):
+            move = 2 * root @ spreads[at] / errors[at]
+            rises = [sign * (self._far(self.params + sign * move) - values)[at] for sign in (1, -1)]
+            curved[at] = not np.all(np.abs(np.array(rises) / (2 * errors[at]) - 1) < 1)
+        if (is_flat := ~gradient.any(axis=1)).any():  # a constant, or a step
+            for move in np.diag(2 * np.linalg.norm(root, axis=1)):
+                for sign in (1, -1):
+                    curved |= is_flat & (self._far(self.params + sign * move) != values)
+        return curved

@@ -1,0 +1,60 @@
+"""The error rate at which each of several correlated tests keeps a joint level."""
+
+import numpy as np
+from scipy import special
+
+from sm_ppi.numerics.linalg import row_norms
+
+_DRAWS = 4096
+_MOST_SIMULATED = 10_000  # one-sided tests; Sidak's bound serves beyond
+
+
+def symmetric_root(root: np.ndarray) -> np.ndarray:
+    """The one root of ``root @ root.T`` that does not depend on how ``root`` was rotated."""
+    left, sizes, _ = np.linalg.svd(root, full_matrices=False)
+    return (left * sizes) @ left.T
+
+
+def unit_rows(matrix: np.ndarray) -> np.ndarray:
+    return matrix / np.sqrt(row_norms(matrix))[:, None]
+
+
+def sidak(alpha: float, count: int) -> float:
+    """The rate for each of ``count`` two-sided tests that is safe under any correlation."""
+    return float(-np.expm1(np.log1p(-alpha) / max(count, 1)))
+
+
+def is_simulated(n_two_sided: int) -> bool:
+    return 1 < n_two_sided <= _MOST_SIMULATED // 2
+
+
+def shared_tail(directions: np.ndarray, alpha: float) -> float:
+    """The tail area at which any of ``directions @ z``, for normal z, is extreme with chance alpha.
+
+    That chance is Bonferroni's bound times the mean of 1 / (how many are extreme), given that one
+    taken at random is: the importance sampler of Owen, Maximov and Chertkov. Its draws are fixed.
+    """
+    count, width = directions.shape
+    n_draws = count * -(-_DRAWS // count)
+    rng = np.random.default_rng(0)
+    forced = directions[np.arange(n_draws) % count]
+    noise = rng.standard_normal((n_draws, width))
+    noise -= forced * np.sum(noise * forced, axis=1, keepdims=True)
+    depths = (rng.permutation(n_draws) + 0.5) / n_draws
+    tail = alpha / count
+    for _ in range(3):  # the overlap changes slowly with the tail, so this settles from below
+        points = noise - special.ndtri(tail * depths)[:, None] * forced
+        blocks = np.array_split(points, 1 + n_draws * count // 1_000_000)
+        critical = -special.ndtri(tail)
+        extreme = np.concatenate([(block @ directions.T > critical).sum(1) for block in blocks])
+        tail = alpha / count / np.mean(1 / np.maximum(extreme, 1))
+    return float(tail)
+
+
+def shared_alpha(root: np.ndarray, alpha: float) -> float:
+    """The rate for each interval of estimates with covariance ``root @ root.T``, all to hold."""
+    least = sidak(alpha, len(root))
+    if not is_simulated(len(root)):
+        return least
+    directions = unit_rows(symmetric_root(unit_rows(root)))
+    return max(2 * shared_tail(np.vstack([directions, -directions]), alpha), least)

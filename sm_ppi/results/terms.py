@@ -1,0 +1,88 @@
+"""Tests of a formula's whole terms and pairs of levels.
+
+statsmodels' own read the formula with whichever engine is set, and ours is always patsy.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.stats.contrast import MultiCompResult, WaldTestResults, t_test_multi
+
+
+def _formula(model: Any) -> Any:
+    """patsy's description of the leading parameters, if they are a formula's columns."""
+    spec = model.data.model_spec
+    is_leading = spec and list(model.exog_names[: len(spec.column_names)]) == spec.column_names
+    return spec if is_leading else None
+
+
+def term_columns(model: Any) -> dict[str, list[int]]:
+    """The positions of each term's parameters. Without a formula, each parameter is a term."""
+    if (spec := _formula(model)) is None:
+        return {name: [at] for at, name in enumerate(model.exog_names)}
+    return {name: list(range(at.start, at.stop)) for name, at in spec.term_name_slices.items()}
+
+
+def _factor_terms(model: Any) -> dict[str, Any]:
+    spec = _formula(model)
+    return {
+        term.name(): term
+        for term in (spec.terms if spec else ())
+        if len(term.factors) == 1 and spec.factor_infos[term.factors[0]].categories
+    }
+
+
+def factor_names(model: Any) -> list[str]:
+    return list(_factor_terms(model))
+
+
+def factor_levels(model: Any, name: str) -> tuple[Sequence[Any], np.ndarray]:
+    """A factor's levels, and the contrast that gives each one's effect."""
+    if name not in (terms := _factor_terms(model)):
+        raise ValueError(f"{name!r} is not among the formula's factors, {list(terms)}.")
+    spec, (factor,) = _formula(model), terms[name].factors
+    coding = spec.term_codings[terms[name]][0].contrast_matrices[factor].matrix
+    contrasts = np.zeros((len(coding), len(model.exog_names)))
+    contrasts[:, spec.term_name_slices[name]] = coding
+    return spec.factor_infos[factor].categories, contrasts
+
+
+def pairwise_tests(
+    results: Any, name: str, method: Any, alpha: float, labels: Any
+) -> MultiCompResult:
+    levels, effects = factor_levels(results.model, name)
+    if labels is not None and len(labels) != len(levels):
+        raise ValueError(f"factor_labels must have {len(levels)} labels, one for each level.")
+    levels = list(levels if labels is None else labels)
+    first, second = np.triu_indices(len(levels), 1)
+    names = [f"{levels[b]}-{levels[a]}" for a, b in zip(first, second, strict=True)]
+    contrasts = effects[second] - effects[first]
+    return MultiCompResult(
+        result_frame=t_test_multi(results, contrasts, method, alpha, contrast_names=names),
+        contrasts=contrasts,
+        term=_factor_terms(results.model)[name],
+        contrast_labels=names,
+        term_encoding_matrix=effects[:, term_columns(results.model)[name]],
+    )
+
+
+def term_tests(
+    results: Any, skip_single: bool, extra: Sequence[Any], combined: Sequence[str], scalar: bool
+) -> WaldTestResults:
+    identity, columns = np.eye(len(results.params)), results._term_columns()
+    tests = [(name, identity[at]) for name, at in columns.items() if len(at) > skip_single]
+    for part in combined:
+        if not (found := [identity[at] for name, at in columns.items() if part in name]):
+            raise ValueError(f"combine_terms has {part!r}, which is in none of {list(columns)}.")
+        tests.append((part, np.vstack(found)))
+    tests += extra
+    rows = []
+    for _, restrictions in tests:
+        test = results.wald_test(restrictions, scalar=scalar)
+        df = [int(test.df_num), test.df_denom] if results.use_t else [int(test.df_denom)]
+        rows.append([test.statistic, test.pvalue, *df])
+    headings = ["statistic", "pvalue", "df_constraint", "df_denom"][: 3 + results.use_t]
+    table = pd.DataFrame(rows, index=[name for name, _ in tests], columns=headings)
+    return WaldTestResults(None, "F" if results.use_t else "chi2", None, table=table)
