@@ -318,13 +318,8 @@ class CoefficientResults(Storable, LikelihoodModelResults):
         float_format: str | None = None,
     ) -> Summary2:
         """Like ``summary``, with unrounded DataFrames in ``tables``."""
-        report = Summary2(*self._report(("Coef.", "Std.Err."), yname, xname, title, alpha))
-        if float_format is not None:
-            report.frames = [
-                frame.map(lambda cell: float_format % cell if isinstance(cell, float) else cell)
-                for frame in report.frames
-            ]
-        return report
+        report = self._report(("Coef.", "Std.Err."), yname, xname, title, alpha)
+        return Summary2(*report, float_format)
 
 
 class CoefficientWrapper(Storable, wrapper.ResultsWrapper):

@@ -67,6 +67,8 @@ class RegressionResults(CoefficientResults):
             raise ValueError("this model's parameters are not a linear predictor's. Use t_test.")
         if exog is None:
             return self.model.exog, self.model.sample.origin.labels if about.is_pandas else None
+        if isinstance(exog, pd.Series):
+            exog = self._table_of(exog, transform)
         if transform and about.layout is not None:
             exog = about.layout.build(exog)
         index = exog.index if isinstance(exog, pd.DataFrame) else None
@@ -75,13 +77,32 @@ class RegressionResults(CoefficientResults):
         elif index is not None and about.is_pandas and about.layout is None:
             raise ValueError(f"exog must have the columns {about.regressors}.")
         if np.ndim(exog) == 1 and len(self.params) > 1:
-            exog = np.asarray(exog[about.regressors] if isinstance(exog, pd.Series) else exog)[None]
+            exog = np.asarray(exog)[None]
         design = np.asarray(Matrix(exog, "exog").values[:], dtype=float)
         if design.shape[1] != len(self.params):
             raise ValueError(
                 f"exog has {design.shape[1]} columns, and the model has {len(self.params)}."
             )
         return design, index
+
+    def _table_of(self, series: pd.Series, transform: bool) -> Any:
+        """A Series is one row if its index names what the model reads, and otherwise a column."""
+        about = self.model.about
+        needed, layout = about.regressors, about.layout if transform else None
+        if layout is not None:
+            needed = list(dict.fromkeys(c for f in layout.factors.values() for c in f.columns))
+        if needed and {*needed} <= {*map(str, series.index)}:
+            return pd.DataFrame([series])
+        if len(needed) == 1 and (series.name is None or not about.is_pandas):
+            return series.to_frame(needed[0])
+        if len(needed) <= 1:
+            return series.to_frame()
+        if layout is None and (not about.is_pandas or series.index.inferred_type == "integer"):
+            return series.to_numpy()
+        raise ValueError(
+            f"the model reads {needed}, so a Series must be one row with these in its index. "
+            "For several rows, pass a DataFrame."
+        )
 
     def predict(self, exog: Any = None, transform: bool = True) -> Any:
         """The fitted mean at new rows, or at the labeled rows if none are given."""

@@ -21,6 +21,8 @@ from sm_ppi.results.margins.effects import Effects, Move, Response
 from tests.models.samples import complete, hidden
 from tests.storage import fixtures
 
+pytestmark = pytest.mark.filterwarnings("ignore:No row is unlabeled")
+
 FULL = complete().assign(
     age=lambda d: np.exp(3 + d["w"] / 3),
     flag=lambda d: d["z2"] > 0,
@@ -70,7 +72,10 @@ def test_plain_columns_equal_statsmodels(link, options):
     theirs = getattr(smf, link)(f"{y} ~ x + d + year", FULL).fit(cov_type="HC0", disp=0, tol=1e-12)
     # statsmodels takes a 0/1 column for a count too.
     expected = theirs.get_margeff(**options).summary_frame().drop(["d"] * ("count" in options))
-    for ours in model("x + d + year", FULL, link), PPIGLM(FULL[y], exog, FULL[y], family=link):
+    for ours in (
+        model("x + d + year", FULL, link),
+        PPIGLM(FULL[y], exog, FULL[f"{y}_hat"], family=link),
+    ):
         found = ours.fit(cov_type="HC0").get_margeff(**options).summary_frame()
         assert_allclose(found.loc[expected.index], expected, rtol=1e-5, atol=1e-9)
 
