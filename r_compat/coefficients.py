@@ -18,13 +18,20 @@ def rounding_error(sample: Any) -> np.ndarray:
     return ROUNDING * np.abs(sample.gold.endog).max() / np.sqrt(np.mean(design**2, axis=0))
 
 
+def _from_other_variances(se: np.ndarray, rounding: Any) -> np.ndarray:
+    """A variance of zero holds the others' rounding error, whose square root is far larger."""
+    units = np.broadcast_to(rounding if np.all(rounding) else 1.0, se.shape)
+    least = np.sqrt(ROUNDING) * units * np.max(se / units)
+    return least**2 / np.maximum(se + least, UNDERFLOW)
+
+
 def coefficient_rows(
     results: Any, r: Mapping[str, np.ndarray], rounding: Any = 0.0
 ) -> list[pd.DataFrame]:
     """``r`` comes from ``coefficient_table`` in R. Tolerances are relative, so units cancel."""
     terms, size = results.model.exog_names, np.abs(r["estimate"])
     se = np.where(np.isfinite(r["se"]), r["se"], 0)
-    of_se = EXACT * se + rounding
+    of_se = EXACT * se + rounding + _from_other_variances(se, rounding)
     of_estimate = EXACT * size + of_se
     of_limit = of_estimate + of_se * r["critical"]
     with np.errstate(all="ignore"):
@@ -32,13 +39,16 @@ def coefficient_rows(
         t = size / r["se"]
         of_t = (of_estimate + t * of_se) / r["se"] + EXACT
         of_pvalue = np.fmin(r["p"] * np.expm1((1 + t + of_t) * of_t) + UNDERFLOW, 1)
+    # Zero over zero has no p-value, and rounding error over rounding error has any.
+    is_void = (r["se"] <= of_se) & (size <= of_estimate)
+    pvalues, r_pvalues = (np.where(is_void, 1, p) for p in (results.pvalues, r["p"]))
     limits, cov = np.asarray(results.conf_int()), np.asarray(results.cov_params())
     row, column = np.triu_indices(len(terms))
     own_df = compared("df", results.df_params, r["own_df"], EXACT * r["own_df"], terms)
     return [
         compared("estimate", results.params, r["estimate"], of_estimate, terms),
         compared("std.error", results.bse, r["se"], of_se, terms),
-        compared("p.value", results.pvalues, r["p"], of_pvalue, terms),
+        compared("p.value", pvalues, r_pvalues, of_pvalue, terms),
         compared("conf.low", limits[:, 0], r["low"], of_limit, terms),
         compared("conf.high", limits[:, 1], r["high"], of_limit, terms),
         compared(

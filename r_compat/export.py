@@ -1,5 +1,6 @@
 """Results and tables as R objects, and R's tables in pandas."""
 
+import sys
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -67,6 +68,7 @@ def _fit_fields(results: Any) -> dict[str, Any]:
         "vcov": np.asarray(results.cov_params()),
         "nobs": results.nobs,
         "df.residual": results.df_resid if results.use_t else np.inf,
+        "df.params": np.asarray(results.df_params) if results.use_t else np.inf,
         "steps": None if steps is None else vars(steps),
         "tidy": results.tidy(conf_int=False),
         "glance": results.glance(),
@@ -93,7 +95,13 @@ def _test_fields(results: Any) -> dict[str, Any]:
 def _list_class() -> type:
     """rpy2's list, which reticulate too can turn into the R object that it holds."""
     rinterface()
+    is_first = "rpy2.robjects" not in sys.modules
+    from rpy2.robjects import conversion, default_converter
     from rpy2.robjects.vectors import ListVector
+
+    if is_first:
+        # That import gave rpy2's rules to this thread alone, and cannot run again in the user's.
+        conversion.overlay_converter(default_converter, conversion.missingconverter)
 
     class RList(ListVector):
         def hand_over(self) -> None:

@@ -10,11 +10,12 @@ nobs.sm_ppi <- function(object, ...) object$nobs
 confint.sm_ppi <- function(object, parm, level = 0.95, ...) {
   if (length(level) != 1 || !(level > 0 && level < 1)) stop("level must lie between 0 and 1")
   tails <- c(1 - level, 1 + level) / 2
-  critical <- stats::qt(tails, object$df.residual)
   limits <- if (is.null(object$steps)) {
-    object$coefficients + sqrt(diag(object$vcov)) %o% critical
+    df <- if (is.null(object$df.params)) object$df.residual else object$df.params
+    critical <- outer(rep_len(df, length(object$coefficients)), tails, function(n, p) stats::qt(p, n))
+    object$coefficients + sqrt(diag(object$vcov)) * critical
   } else {
-    t(vapply(-critical, first_reaching, 0, steps = object$steps))
+    t(vapply(-stats::qt(tails, object$df.residual), first_reaching, 0, steps = object$steps))
   }
   percents <- paste(format(100 * tails, trim = TRUE, scientific = FALSE, digits = 3), "%")
   dimnames(limits) <- list(names(object$coefficients), percents)
@@ -36,7 +37,8 @@ tidy.sm_ppi <- function(x, conf.int = FALSE, conf.level = 0.95, exponentiate = F
     return(table)
   }
   limits <- shown(unname(confint.sm_ppi(x, level = conf.level)))
-  cbind(table, conf.low = limits[, 1], conf.high = limits[, 2])
+  last <- names(table) == "df"
+  cbind(table[!last], conf.low = limits[, 1], conf.high = limits[, 2], table[last])
 }
 
 glance.sm_ppi <- function(x, ...) x$glance

@@ -1,6 +1,7 @@
 """Python values as R values. rpy2's own rules lose missing integers and integer categories."""
 
 from collections.abc import Callable, Mapping
+from datetime import datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -61,12 +62,32 @@ def _factor(column: pd.Series) -> Any:
 
 
 def _times(column: pd.Series) -> Any:
-    if column.dtype.kind == "m":
-        attributes = {"class": _strings(["difftime"]), "units": _strings(["secs"])}
-        return _with(_vector(column.dt.total_seconds()), attributes)
-    seconds = (pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
-    attributes = {"class": _strings(["POSIXct", "POSIXt"]), "tzone": _strings(["UTC"])}
-    return _with(_vector(seconds), attributes)
+    """Times as seconds in UTC, and a period as its start."""
+    if not isinstance(column.dtype, np.dtype | pd.DatetimeTZDtype) or column.dtype == object:
+        codes, distinct = pd.factorize(column)
+        ticks = np.array([*map(_ticks, distinct), None], dtype=_tick_type(distinct))[codes]
+    else:
+        ticks = column.values  # in UTC, if it has a time zone
+    seconds = _vector(pd.Series((ticks - np.zeros((), ticks.dtype)) / np.timedelta64(1, "s")))
+    if ticks.dtype.kind == "m":
+        return _with(seconds, {"class": _strings(["difftime"]), "units": _strings(["secs"])})
+    return _with(seconds, {"class": _strings(["POSIXct", "POSIXt"]), "tzone": _strings(["UTC"])})
+
+
+def _tick_type(times: Any) -> str:
+    """Microseconds, since nanoseconds reach only the years 1678 to 2262."""
+    return "m8[us]" if len(times) and isinstance(times[0], timedelta | np.timedelta64) else "M8[us]"
+
+
+def _ticks(time: Any) -> Any:
+    if isinstance(time, pd.Period):
+        return np.datetime64(time.asfreq("us", "start").ordinal, "us")
+    offset = time.utcoffset() if isinstance(time, datetime) else None
+    return (
+        time
+        if offset is None
+        else np.datetime64(time.replace(tzinfo=None)) - np.timedelta64(offset)
+    )
 
 
 def _strings(values: Any) -> Any:

@@ -8,6 +8,8 @@ import pandas as pd
 from r_compat.bridge.into_r import NA_INTEGER
 from r_compat.bridge.startup import rinterface
 
+_FARTHEST_SECONDS = 9e12  # that 64 bits of microseconds hold
+
 
 def out_of_r(value: Any) -> Any:
     """Lists become dicts or lists; doubles, NumPy arrays; and other vectors, pandas arrays."""
@@ -21,7 +23,7 @@ def out_of_r(value: Any) -> Any:
         if "data.frame" in classes:
             return _data_frame(items, attributes)
         names = attributes.get("names")
-        return items if names is None else dict(zip(names, items, strict=True))
+        return items if names is None else _by_name(names, items)
     if kind == "STRSXP":
         return pd.array([text if isinstance(text, str) else None for text in value], "string")
     if kind not in ("REALSXP", "INTSXP", "LGLSXP") or "integer64" in classes:
@@ -43,10 +45,28 @@ def out_of_r(value: Any) -> Any:
         np.isnan(numbers) if kind == "REALSXP" else numbers == NA_INTEGER, np.nan, numbers
     )
     if "Date" in classes or "POSIXct" in classes:
-        return pd.to_datetime(numbers, unit="D" if "Date" in classes else "s").array
+        return _times(numbers * (86_400 if "Date" in classes else 1), "M")
     if "difftime" in classes:
-        return pd.to_timedelta(out_of_r(base["as.double"](value, units="secs")), unit="s").array
+        return _times(out_of_r(base["as.double"](value, units="secs")), "m")
     return numbers.reshape(tuple(attributes.get("dim", [len(numbers)])), order="F")
+
+
+def _by_name(names: Any, items: list[Any]) -> dict[str | int, Any]:
+    """An element with no name, or with an earlier one's, goes under its position."""
+    found: dict[str | int, Any] = {}
+    for at, (name, item) in enumerate(zip(names, items, strict=True)):
+        found[name if isinstance(name, str) and name and name not in found else at] = item
+    return found
+
+
+def _times(seconds: np.ndarray, kind: str) -> Any:
+    """In microseconds, since nanoseconds reach only the years 1678 to 2262."""
+    if (np.abs(seconds) > _FARTHEST_SECONDS).any():
+        raise ValueError("an R date or time is infinite or too far for pandas. Set it to NA in R.")
+    is_missing = np.isnan(seconds)
+    fractions, whole = np.modf(np.where(is_missing, 0, seconds))
+    ticks = whole.astype(np.int64) * 10**6 + np.rint(fractions * 1e6).astype(np.int64)
+    return pd.array(np.where(is_missing, pd.NaT.value, ticks).view(f"{kind}8[us]"))
 
 
 def _flat(vector: Any) -> np.ndarray:

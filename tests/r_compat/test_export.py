@@ -1,10 +1,14 @@
 import subprocess
+import sys
+from datetime import date, datetime, timedelta
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from r_compat import R_METHODS, MgcvGam, from_r, to_r
+from r_compat import R_METHODS, MgcvGam, cross_check, from_r, to_r
+from r_compat.bridge.calls import _functions
 from sm_ppi import DML, PPIOLS, RTSTest, WangOLS, datasets, rts
 from tests.r_compat.studies import DATA, POINTS, assert_passes, fit
 
@@ -124,3 +128,74 @@ def test_r_session_is_left_as_it_was(seeding, in_r):
         assert list(in_r(state)) == before
     finally:
         in_r("RNGkind('default'); rm(list = ls(globalenv(), all = TRUE), envir = globalenv())")
+
+
+def test_box_mullers_spare_normal_is_kept(in_r):
+    start = "set.seed(3, normal.kind = 'Box-Muller'); rnorm(1)"
+    try:
+        expected = in_r(f"{start}; rnorm(3)")
+        in_r(start)
+        assert_passes(WangOLS.from_formula("y ~ x", DATA, "y_hat").fit("parametric", rng=0))
+        np.testing.assert_array_equal(in_r("rnorm(3)"), expected)
+        seeded = in_r("use_seed(1); .Random.seed", use_seed=_functions()["use_seed"])
+        assert list(seeded) == list(in_r("set.seed(1, 'default', 'default'); .Random.seed"))
+    finally:
+        in_r("RNGkind('default', 'default'); rm(.Random.seed, envir = globalenv())")
+
+
+def test_a_list_keeps_elements_without_a_name_of_their_own(in_r):
+    found = in_r("list(a = 1, 2, 3, a = 4)")
+    assert {key: value.item() for key, value in found.items()} == {"a": 1, 1: 2, 2: 3, 3: 4}
+
+
+@pytest.mark.parametrize(
+    ("column", "expected"),
+    [
+        (pd.PeriodIndex(["2020Q2", None], freq="Q"), "2020-04-01 00"),
+        (pd.Series([pd.Period("1500-03", "M"), None], dtype=object), "1500-03-01 00"),
+        ([date(9999, 12, 31), None], "9999-12-31 00"),
+        (np.array(["1066-10-14", "NaT"], "M8[s]"), "1066-10-14 00"),
+        (pd.Series([date(9999, 12, 31), None], dtype="date32[pyarrow]"), "9999-12-31 00"),
+        (
+            pd.Series([datetime.fromisoformat("3000-01-01T05:00+02:00"), None], dtype=object),
+            "3000-01-01 03",
+        ),
+        (pd.to_datetime(["2020-01-01 05:00", None]).tz_localize("Etc/GMT-2"), "2020-01-01 03"),
+    ],
+)
+def test_periods_and_far_dates_go_both_ways(in_r, column, expected):
+    r = to_r(pd.DataFrame({"t": column}))
+    assert in_r("format(d$t, '%Y-%m-%d %H')", d=r).tolist() == [expected, pd.NA]
+    np.testing.assert_array_equal(from_r(r)["t"], np.array([expected, "NaT"], "M8[us]"))
+
+
+def test_long_durations_and_endless_dates(in_r):
+    frame = pd.DataFrame({"t": pd.Series([timedelta(days=200_000), None], dtype=object)})
+    assert in_r("as.double(d$t[1], units = 'days')", d=to_r(frame)) == 200_000
+    assert from_r(to_r(frame))["t"][0].days == 200_000
+    with pytest.raises(ValueError, match="infinite or too far"):
+        in_r("as.Date(Inf)")
+
+
+def test_a_first_call_in_a_thread_leaves_rpy2_working():
+    code = """
+import concurrent.futures, pandas, r_compat
+with concurrent.futures.ThreadPoolExecutor() as pool:
+    table = pool.submit(r_compat.to_r, pandas.DataFrame({"a": [1, 2]})).result()
+from rpy2 import robjects
+print(robjects.r["sum"](table.rx2("a"), 4)[0], r_compat.from_r(robjects.r("1.5"))[0])
+"""
+    root = Path(__file__).parents[2]
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=root)
+    assert printed.split() == ["7", "1.5"]
+
+
+@pytest.mark.parametrize("formula", ["y ~ 0 + g", "y ~ g"])
+@pytest.mark.parametrize("method", ["tuned", "ppi", "naive"])
+def test_cross_check_passes_an_se_of_zero(formula, method):
+    data = DATA.assign(**{name: DATA[name] * (DATA["g"] != "a") for name in ("y", "y_hat")})
+    results = PPIOLS.from_formula(formula, data, "y_hat").fit(method, cov_type="HC0")
+    assert results.bse.iloc[0] < 1e-7
+    assert_passes(results)
+    results._results.bse[0] = 1e-5
+    assert "std.error" in set(cross_check(results).failures["quantity"])

@@ -6,7 +6,10 @@ from numpy.testing import assert_allclose
 from r_compat import to_r
 from tests.results.test_margins import FULL, model
 
-pytestmark = pytest.mark.r("marginaleffects", "sandwich")
+pytestmark = [
+    pytest.mark.r("marginaleffects", "sandwich"),
+    pytest.mark.filterwarnings("ignore:No row is unlabeled"),
+]
 FAMILIES = {
     "logit": ("yes", "binomial"),
     "poisson": ("visits", "poisson"),
