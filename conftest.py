@@ -2,13 +2,17 @@
 
 import os
 
+import dask
 import pytest
 
 from r_compat import RUnavailable
 from r_compat.bridge import require
+from tests import no_dashboard
 
 IS_CI = os.environ.get("CI", "").lower() in ("true", "1")
 PACKAGES_OF_EXAMPLES = ("sandwich", "mgcv", "gam")
+
+dask.config.set({"distributed.worker.preload": [no_dashboard.__file__]})
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects by marker
