@@ -20,7 +20,7 @@ from sm_ppi.tables.columns import (
 )
 from sm_ppi.tables.containers import MAX_COLUMNS, unwrap
 
-_CategoricalBox = type(C([]))  # patsy has no public way to read what C() returns
+CategoricalBox = type(C([]))  # patsy has no public way to read what C() returns
 _ROWS_RETRIED = 20  # at each end of the data, to see whether a term looks at other rows
 _SAME_VALUE = 1e-9  # relative
 
@@ -46,7 +46,7 @@ class Factor(Expression):
     def values(self, frame: pd.DataFrame) -> np.ndarray | Coded:
         """Floats (one or several columns), or the codes of a categorical factor."""
         value = self.evaluate(frame)
-        if isinstance(value, _CategoricalBox):
+        if isinstance(value, CategoricalBox):
             if self.is_outcome:
                 raise ValueError(f"the outcome {self.code!r} is a factor. Code it as numbers.")
             return self.coded(as_column(value.data, self.code), value.levels, value.contrast)
@@ -76,14 +76,17 @@ class Factor(Expression):
             raise ValueError(
                 f"{self.code!r} holds lists or the like. Give one value a row."
             ) from None
-        if len(seen) > MAX_COLUMNS and self.is_column:
-            refuse_numbers_as_text(seen, self.code)
-        require_width(len(seen), self.code)
+        self.require_few_levels(seen)
         if levels is None and kind_of(column) == "bool":
             levels = [False, True]
         order = column.cat.categories.tolist() if kind_of(column) == "category" else None
         order = order if levels is None else list(levels)
         return Coded(codes, seen.tolist(), order, levels is not None, contrast)
+
+    def require_few_levels(self, seen: Any) -> None:
+        if len(seen) > MAX_COLUMNS and self.is_column:
+            refuse_numbers_as_text(seen, self.code)
+        require_width(len(seen), self.code)
 
     def fit(self, frame: pd.DataFrame) -> np.ndarray | Coded:
         """Learn the state and the levels from all rows, and return the values there."""

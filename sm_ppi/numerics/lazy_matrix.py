@@ -26,6 +26,9 @@ class LazyMatrix:
     def side_by_side(cls, parts: Mapping[str, Any], shape: tuple[int, int]) -> "LazyMatrix":
         return cls([[(name, None)] for name in parts], parts, shape)
 
+    def __len__(self) -> int:
+        return self.shape[0]
+
     def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
         count = len(range(self.shape[0])[rows]) if isinstance(rows, slice) else len(rows)
         columns = np.empty((self.shape[1], count))

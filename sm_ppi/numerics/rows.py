@@ -13,9 +13,12 @@ Sums = tuple[Any, ...]  # parts that merge by ``+``
 
 @dataclass(frozen=True)
 class Rows:
-    """``exog`` is a float array in a block, and may be a ``LazyMatrix`` in storage."""
+    """``endog`` and ``exog`` are float arrays in a block, and may be lazy matrices in storage.
 
-    endog: np.ndarray
+    An outcome of classes has a column for each: its indicator, or its predicted probability.
+    """
+
+    endog: Any
     exog: Any
     weights: np.ndarray | None = None
     offset: np.ndarray | None = None
@@ -39,8 +42,12 @@ class Rows:
     def masses(self) -> np.ndarray:
         return np.ones(len(self)) if self.weights is None else self.weights
 
+    @property
+    def slices(self) -> list[slice]:
+        return block_slices((len(self), self.exog.shape[1] + sum(self.endog.shape[1:])))
+
     def total(self, add_up: "Callable[[Iterable[Rows]], Sums]") -> Sums:
-        slices = block_slices(self.exog.shape)
+        slices = self.slices
         return add_up([self] if len(slices) == 1 else (self[at] for at in slices))
 
 
@@ -84,7 +91,7 @@ class Stored:
 
     def blocks(self) -> Iterator[Rows]:
         """At least one block, so that a source without rows still gives sums of the right shape."""
-        for at in block_slices(self.rows.exog.shape):
+        for at in self.rows.slices:
             is_whole = self.keep is None or self.keep[at].all()
             yield self.take(at if is_whole else at.start + np.flatnonzero(self.keep[at]))  # type: ignore[index]
 

@@ -44,7 +44,9 @@ class Design:
 
     @property
     def has_constant_predictions(self) -> bool:
-        return not (np.ptp(self.sample.proxy.endog) or self.about.column_is_predicted.any())
+        return not (
+            np.ptp(self.sample.proxy.endog, axis=0).any() or self.about.column_is_predicted.any()
+        )
 
 
 def design_of(sample: Sample) -> Design:

@@ -42,8 +42,10 @@ class Filler:
     def __call__(self, block: Rows) -> Rows:
         covariates, targets = self._covariates_and_targets(block)
         targets = np.where(np.isnan(targets), covariates @ self.slopes, targets)
-        exog = block.exog
+        exog, width = block.exog, targets.shape[1] - np.count_nonzero(self.is_predicted)
         if self.is_predicted.any():
             exog = exog.copy()
-            exog[:, self.is_predicted] = targets[:, 1:]
+            exog[:, self.is_predicted] = targets[:, width:]
+        if block.endog.ndim == 2:  # fitted probabilities add up to 1, as those that they fit do
+            return replace(block, endog=targets[:, :width], exog=exog)
         return replace(block, endog=np.clip(targets[:, 0], *self.domain), exog=exog)

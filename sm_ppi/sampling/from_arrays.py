@@ -12,6 +12,7 @@ import pandas as pd
 from sm_ppi.numerics.lazy_matrix import LazyMatrix
 from sm_ppi.numerics.linalg import constant_columns
 from sm_ppi.numerics.rows import Rows, block_slices, stack
+from sm_ppi.sampling.class_arrays import ClassArrays
 from sm_ppi.sampling.doubts import count_gaps, doubts
 from sm_ppi.sampling.gap_codes import refuse_gap_codes
 from sm_ppi.sampling.options import (
@@ -43,11 +44,11 @@ def _side_by_side(matrices: list[Matrix]) -> Any:
 
 
 def _read_part(
-    names: Iterable[str], tables: dict[str, Any], like: Iterable[Matrix] = ()
-) -> tuple[np.ndarray, list[Matrix]]:
+    names: Iterable[str], tables: dict[str, Any], options: Options, like: Iterable[Matrix] = ()
+) -> tuple[Any, list[Matrix]]:
     """The predictions and the designs of these names. A design left out is a constant."""
     first, *designs = names
-    predicted = as_floats(tables[first], first)
+    predicted = tables[first] if options.classes else as_floats(tables[first], first)
     matrices = []
     for name, twin in zip_longest(designs, like):
         values = tables[name] if name in tables else np.broadcast_to(1.0, (len(predicted), 1))
@@ -67,9 +68,12 @@ def _default_names(labeled: np.ndarray) -> list[str]:
 
 
 def _tally(
-    gold: np.ndarray, parts: list[tuple[np.ndarray, list[Matrix]]], names: list[str]
+    gold: np.ndarray,
+    is_lacking: np.ndarray,
+    parts: list[tuple[Any, list[Matrix]]],
+    names: list[str],
 ) -> Counter[Any]:
-    has_prediction = np.concatenate([~np.isnan(predicted) for predicted, _ in parts])
+    has_prediction = ~is_lacking
     has_gold = np.pad(~np.isnan(gold), (0, len(has_prediction) - len(gold)))
     designs = [_side_by_side(matrices) for _, matrices in parts]
     gaps = np.concatenate([np.isnan(d[at]) for d in designs for at in block_slices(d.shape)])
@@ -82,8 +86,7 @@ def sample_from_arrays(
     """Both dicts hold the predictions, then exog, then any instruments, by argument name."""
     inputs, index = same_rows(_present(given) | {"endog": endog})
     outcome = str(getattr(inputs["endog"], "name", None) or "y")
-    gold_values = as_floats(inputs["endog"], "endog" if outcome == "y" else outcome)
-    predicted, matrices = _read_part(given, inputs)
+    predicted, matrices = _read_part(given, inputs, options)
     parts = [(predicted, matrices)]
     is_pandas = index is not None or matrices[0].is_named
     if any(values is not None for values in given_unlabeled.values()):
@@ -91,7 +94,7 @@ def sample_from_arrays(
             if values is None and twin is not None:
                 raise ValueError(f"{name} is missing. Unlabeled rows given apart need it.")
         apart, _ = same_rows(_present(given_unlabeled))
-        parts.append(_read_part(given_unlabeled, apart, matrices))
+        parts.append(_read_part(given_unlabeled, apart, options, matrices))
         index = None
     n_first, n_rows = len(predicted), sum(len(values) for values, _ in parts)
     columns = {r: over_all_rows(v, r, n_rows, index) for r, v in options.given().items()}
@@ -104,21 +107,36 @@ def sample_from_arrays(
         weights = checked_weights(columns["weights"], "weights", kept)
         kept &= weights > 0
     offset = total_offset(columns, {role: role for role in columns})
+    classes = None
+    if options.classes:
+        classes = ClassArrays(inputs["endog"], predicted, outcome, options.classes, kept[:n_first])
+        gold_values = classes.codes
+    else:
+        gold_values = as_floats(inputs["endog"], "endog" if outcome == "y" else outcome)
     labeled = np.flatnonzero(kept[:n_first] & ~np.isnan(gold_values))
     require_labels(len(labeled), [outcome])
     n_kept = int(np.count_nonzero(kept))
-    pair = gold_values[labeled], predicted[labeled]
-    refuse_gap_codes(*pair, outcome, n_kept - len(labeled))
+    if not classes:
+        refuse_gap_codes(gold_values[labeled], predicted[labeled], outcome, n_kept - len(labeled))
 
-    tables, n_filled, n_clipped = [], 0, 0
+    tables, is_lacking, n_clipped = [], np.zeros(n_rows, dtype=bool), 0
     for (values, ms), at in zip(parts, (slice(n_first), slice(n_first, None)), strict=False):
-        values, moved = clipped_to_domain(values, options.domain)
-        n_clipped += int(np.count_nonzero(moved & kept[at]))
-        n_filled += int(np.count_nonzero(np.isnan(values) & kept[at]))
+        if classes:
+            values, is_lacking[at] = classes.predictions(values)
+        else:
+            values, moved = clipped_to_domain(values, options.domain)
+            n_clipped += int(np.count_nonzero(moved & kept[at]))
+            is_lacking[at] = np.isnan(values)
         per_row = (v if v is None else v[at] for v in (weights, offset))
         tables.append(Rows(values, _side_by_side(ms), *per_row))
     proxy = tables[0][labeled]  # a copy, which later changes to the input cannot reach
-    gold = replace(proxy, endog=pair[0])
+    if classes:
+        pair = gold_values[labeled], proxy.endog.argmax(axis=1).astype(float)
+        gold = replace(proxy, endog=classes.outcome.indicators(pair[0].astype(int))[:])
+    else:
+        pair = gold_values[labeled], predicted[labeled]
+        gold = replace(proxy, endog=pair[0])
+    n_filled = int(np.count_nonzero(is_lacking & kept))
     kept[labeled] = False
     stored, table = slice(None), tables[0]
     if len(tables) == 2 and kept[:n_first].any():
@@ -151,9 +169,10 @@ def sample_from_arrays(
         label_prob="given" if "label_prob" in columns else options.label_rule,
         absorb=[str(columns[role].name or role) for role in absorb],
         is_pandas=is_pandas,
+        classes=classes.outcome.levels if classes else (),
     )
     require_usable_labels(gold, about)
-    tally = _tally(gold_values, parts, names) if 2 * n_kept < n_rows else Counter()
+    tally = _tally(gold_values, is_lacking, parts, names) if 2 * n_kept < n_rows else Counter()
     if found := doubts(about, {outcome: pair}, tally):
         about = replace(about, warnings=found)
     if (chances := columns.get("label_prob")) is not None:
@@ -165,7 +184,7 @@ def sample_from_arrays(
         unlabeled=unlabeled,
         glimpse=table[origin.glimpsed],
         origin=origin,
-        was_missing=np.isnan(proxy.endog),
+        was_missing=is_lacking[labeled],
         label_prob=chances,
         pairs={outcome: pair},
         mistakes=[],

@@ -110,8 +110,8 @@ def _model_frame(
 
 
 def require_real_labels(plan: Plan, labeled: pd.DataFrame, n_unlabeled: int) -> None:
-    for gold, prediction in plan.predicted.items():
-        refuse_gap_codes(labeled[gold], labeled[prediction], gold, n_unlabeled)
+    for gold in plan.predicted:
+        refuse_gap_codes(labeled[gold], plan.guesses(labeled, gold), gold, n_unlabeled)
 
 
 def labeled_sample(
@@ -138,10 +138,11 @@ def labeled_sample(
         return known | {code: f.encode(f.values(rows)) for code, f in factors if f.is_gold}
 
     values = gold_values(labeled)
-    _require_labeled_levels(plan, values)
+    if not plan.in_cells:
+        _require_labeled_levels(plan, values)
     has_gold_columns = plan.column_is_predicted.any()
     exog = plan.matrix(values, len(labeled))[:] if has_gold_columns else proxy.exog
-    gold = replace(proxy, endog=values[plan.outcome.code], exog=exog)
+    gold = replace(proxy, endog=plan.endog(values[plan.outcome.code])[:], exog=exog)
     about = Description(
         outcome=plan.outcome.code,
         columns=plan.names,
@@ -155,10 +156,11 @@ def labeled_sample(
         absorb=plan.absorb,
         is_pandas=True,
         layout=plan.layouts[0],
+        classes=plan.outcome.levels or (),
         **counts,  # type: ignore[arg-type]
     )
     require_usable_labels(gold, about)
-    pairs = {g: (_plain(labeled[g]), _plain(labeled[p])) for g, p in plan.predicted.items()}
+    pairs = {g: (_plain(labeled[g]), _plain(plan.guesses(labeled, g))) for g in plan.predicted}
     if found := doubts(about, pairs, tally, plan.available):
         about = replace(about, warnings=found)
     mistakes = []
@@ -171,7 +173,9 @@ def labeled_sample(
             except ValueError:  # a combination of values that the formula has no meaning for
                 continue
             design = plan.matrix(other, len(labeled))
-            mistakes.append(Mistake(other[plan.outcome.code], design, 1 / len(all_donors)))
+            mistakes.append(
+                Mistake(plan.endog(other[plan.outcome.code])[:], design, 1 / len(all_donors))
+            )
     chances = plan.roles.get("label_prob")
     every_row = np.arange(len(labeled))
     label_prob = checked_probabilities(labeled[chances], chances, every_row) if chances else None

@@ -171,7 +171,12 @@ def _sums(
         none = np.empty(0)
         weights = none if "weights" in plan.roles else None
         offset = none if {"offset", "exposure"} & plan.roles.keys() else None
-        rows = Rows(none, np.empty((0, len(plan.names))), weights, offset)
+        rows = Rows(
+            plan.endog(none.astype(int) if plan.classes else none)[:],
+            np.empty((0, len(plan.names))),
+            weights,
+            offset,
+        )
     if clusters is not None:
         rows = replace(rows, groups=clusters.codes(part))
     return Stored(view(rows) if view else rows, ~is_labeled, fill).total(add_up)

@@ -54,7 +54,8 @@ class Screened:
             at: limits(gold.exog[:, at], proxy.exog[:, at])
             for at in np.flatnonzero(about.column_is_predicted).tolist()
         }
-        of_outcome = limits(gold.endog, proxy.endog) if about.outcome_is_predicted else None
+        is_unbounded = about.outcome_is_predicted and not about.classes
+        of_outcome = limits(gold.endog, proxy.endog) if is_unbounded else None
         self.screen = _Screen(proxy, about.column_is_predicted, found, of_outcome)
 
     def total(self, add_up: Callable[[Iterable[Rows]], Sums]) -> Sums:

@@ -38,7 +38,9 @@ class _Features:
         seen = np.vstack([labeled, _columns(sample.glimpse)])
         center = seen.mean(axis=0)
         scale = np.where(np.ptp(seen, axis=0) > 0, seen.std(axis=0), np.inf)
-        predicted = np.flatnonzero([about.outcome_is_predicted, *about.column_is_predicted])
+        predicted = np.flatnonzero(
+            [*[about.outcome_is_predicted] * max(len(about.classes), 1), *about.column_is_predicted]
+        )
         count = min(len(labeled) // (LABELS_PER_KNOT * len(predicted)), MOST_KNOTS)
         levels = np.arange(1, count + 1) / (count + 1)
         bent, knots = [], []
@@ -101,7 +103,7 @@ def _require_balance(sample: Sample, chances: np.ndarray) -> None:
     weights = (1 / chances - 1) / np.sum(1 / chances - 1)
     titles = [
         names(about.predicted.values()) if about.outcome_is_predicted else repr(about.outcome)
-    ]
+    ] * max(len(about.classes), 1)
     titles += [*map(repr, about.columns), "the weights or the offset", "the offset"]
     for title, own, other in zip(titles, labeled.T, others.T, strict=False):
         cuts = np.unique(np.quantile(other, np.arange(1, 6) / 6))

@@ -1,11 +1,13 @@
 """The per-row options of a model: weights, label probabilities, groups and offsets."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from sm_ppi.formula.classes import ClassOutcome
 from sm_ppi.tables.arrays import as_table
 from sm_ppi.tables.columns import as_floats
 from sm_ppi.tables.containers import has_index, unwrap
@@ -13,6 +15,24 @@ from sm_ppi.tables.containers import has_index, unwrap
 LABEL_RULES = ("estimate", "equal")
 UNBOUNDED = (-np.inf, np.inf)
 FEWEST_ROWS = 5  # a shorter list holds factors, not one factor's values
+
+
+@dataclass(frozen=True)
+class Classes:
+    """How to read an outcome of classes.
+
+    ``in_cells`` makes the design a column for each variable, which holds the place of its level.
+    """
+
+    are_ordered: bool = False
+    in_cells: bool = False
+
+    def outcome(
+        self, code: str, available: Iterable[Any], scope: Mapping[str, Any]
+    ) -> ClassOutcome:
+        outcome = ClassOutcome(code, available, scope)
+        outcome.needs_order, outcome.keeps_unlabeled = self.are_ordered, self.in_cells
+        return outcome
 
 
 @dataclass(frozen=True)
@@ -25,6 +45,7 @@ class Options:
     offset: Any = None
     exposure: Any = None
     domain: tuple[float, float] = UNBOUNDED  # of the outcome
+    classes: Classes | None = None
 
     @property
     def label_rule(self) -> str | None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sm_ppi.formula.classes import ClassOutcome, Grouping
 from sm_ppi.formula.factors import Coded, Factor
 from sm_ppi.formula.instruments import require_exogenous
 from sm_ppi.formula.layout import Layout
@@ -31,6 +32,7 @@ from sm_ppi.tables.columns import (
     kind_of,
     names,
     require_columns,
+    without_blanks,
 )
 from sm_ppi.tables.ids import lacks_id
 
@@ -73,22 +75,27 @@ class Plan:
         self.roles = {r: v if isinstance(v, str) else f"<{r}>" for r, v in options.given().items()}
         self.absorb = [name for role, name in self.roles.items() if role.startswith("absorb")]
         self.domain, self.label_rule = options.domain, options.label_rule
-        self.outcome = Factor(left[0], available, namespace)
+        self.classes = options.classes
+        self.in_cells = bool(self.classes and self.classes.in_cells)
+        read_outcome: Any = self.classes.outcome if self.classes else Factor
+        self.outcome = read_outcome(left[0], available, namespace)
         self.outcome.is_outcome = True
         codes = [code for term in self.terms + (self.instruments or []) for code in term]
         if left[0] in codes:
             raise ValueError(f"{left[0]!r} is on both sides of the formula. Remove one.")
-        self.factors = {c: Factor(c, available, namespace) for c in dict.fromkeys(codes)}
+        kind = Grouping if self.in_cells else Factor
+        self.factors = {c: kind(c, available, namespace) for c in dict.fromkeys(codes)}
         if self.instruments is not None:
             require_exogenous(" - ".join(left), self.terms, self.instruments, self.factors)
         self.everything = {left[0]: self.outcome, **self.factors}
         if len(left) == 2:
             predicted = self._prediction_in_formula(left, predicted, available)
-        self.predicted = self._pairs(predicted, available)
+        self.predicted = self._pairs(self._without_probabilities(predicted), available)
         for factor in self.everything.values():
             factor.is_gold = any(name in self.predicted for name in factor.columns)
         self.known_factors = {c: f for c, f in self.everything.items() if not f.is_gold}
         used = [name for factor in self.everything.values() for name in factor.columns]
+        used += self.probabilities.values()
         needed = [name for factor in self.everything.values() for name in factor.required]
         needed += [n for role, n in self.roles.items() if role not in ("weights", "label_prob")]
         self.known = [name for name in dict.fromkeys(needed) if name not in self.predicted]
@@ -112,6 +119,23 @@ class Plan:
         if not prediction.is_column:
             raise ValueError(f"{left[1]!r} must be the column of predictions, on the raw scale.")
         return prediction.columns[0]
+
+    def _without_probabilities(self, predicted: Any) -> Any:
+        """Hand the outcome its classes' probabilities. The first column stands for them all."""
+        gold = self.outcome.columns[0]
+        given = predicted.get(gold) if isinstance(predicted, Mapping) else None
+        self.probabilities: dict[Any, str] = {}
+        if not (self.classes and isinstance(given, Mapping) and given):
+            return predicted
+        require_columns(self.available, given.values())
+        self.outcome.probabilities = self.probabilities = dict(given)
+        return {**predicted, gold: next(iter(given.values()))}
+
+    def guesses(self, labeled: pd.DataFrame, gold: str) -> pd.Series:
+        """A gold column's predictions, as values of its own kind."""
+        if self.probabilities and gold == self.outcome.columns[0]:
+            return self.outcome.likeliest(labeled)
+        return labeled[self.predicted[gold]]
 
     def _pairs(self, predicted: Any, available: list[Any]) -> dict[str, str]:
         if not isinstance(predicted, Mapping) and predicted is not None:
@@ -164,9 +188,7 @@ class Plan:
             is_present = np.concatenate([frame.notna().any(axis=1) for frame in frames])
             columns["<present>"] = np.where(is_present, 1.0, np.nan)
         for name in [*self.predicted, *self.predicted.values()]:
-            if kind_of(column := columns[name]) in ("text", "category"):
-                blanks = [v for v in column.unique() if isinstance(v, str) and not v.strip()]
-                columns[name] = column.mask(column.isin(blanks)) if blanks else column
+            columns[name] = without_blanks(columns[name])
         return pd.DataFrame(columns, copy=False)
 
     def screen(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
@@ -225,7 +247,9 @@ class Plan:
                     )
         for name, prediction in self.predicted.items():
             require_like_spellings(labeled, name, prediction)
-            factors = self.everything.values()
+            factors = [f for f in self.everything.values() if not isinstance(f, Grouping)]
+            if self.classes and name in self.outcome.columns:
+                self.outcome.learn_predictions(labeled[prediction])
             self.probability_terms |= probability_terms(factors, labeled, name, prediction)
             if kind_of(labeled[name]) in ("integer", "float"):
                 floats = as_floats(labeled[name], name)
@@ -237,6 +261,11 @@ class Plan:
     def _lay_out(self, values: Mapping[str, np.ndarray | Coded]) -> None:
         """Fix the columns, once every factor has its levels."""
         self.layouts = []
+        if self.in_cells:
+            self._lay_out_cells()
+            return
+        if self.classes and self.classes.are_ordered:  # the thresholds span the intercept
+            self.terms = [(), *filter(None, self.terms)]
         for terms in filter(None, [self.terms or [()] * bool(self.absorb), self.instruments]):
             if self.absorb:  # the absorbed effects span the intercept, so factors lose a level
                 terms = terms if () in terms else [(), *terms]
@@ -249,6 +278,20 @@ class Plan:
         is_gold = [any(self.factors[code].is_gold for code, _ in p) for p in self.products]
         widths = [layout.width(product) for layout in self.layouts for product in layout.products]
         self.column_is_predicted = np.repeat(np.array(is_gold, dtype=bool), widths)
+
+    def _lay_out_cells(self) -> None:
+        terms: dict[tuple[str, ...], Any] = {
+            (code,): [[(code, np.arange(len(factor.levels or ()), dtype=float)[:, None])]]
+            for code, factor in self.factors.items()
+        }
+        self.names = [*self.factors] or ["Intercept"]
+        self.layouts = [Layout(dict(self.factors), terms or {(): [[]]}, self.names)]
+        self.products = self.layouts[0].products
+        self.column_is_predicted = np.array([f.is_gold for f in self.factors.values()] or [False])
+
+    def endog(self, values: np.ndarray) -> Any:
+        """The outcome of rows on which it is known."""
+        return self.outcome.indicators(values) if self.classes else values
 
     def matrix(self, values: Mapping[str, np.ndarray], n_rows: int) -> LazyMatrix:
         """A yes/no factor given as probabilities takes the mean of its two levels' columns."""
@@ -267,7 +310,7 @@ class Plan:
     @property
     def hidden(self) -> list[str]:
         """The regressors that enter only through transforms, which marginal effects move."""
-        return hidden_columns(self.layouts[0].factors.values())
+        return [] if self.in_cells else hidden_columns(self.layouts[0].factors.values())
 
     def of_regressors(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         return {key: values[key] for key in [*self.factors, *self.hidden] if key in values}
@@ -282,7 +325,8 @@ class Plan:
 
     def encode(self, frame: pd.DataFrame, known: Mapping[str, Any] | None = None) -> Encoded:
         """The kept rows, with predictions in place of gold values. ``known`` saves evaluations."""
-        values, lacks_prediction = {}, np.zeros(len(frame), dtype=bool)
+        values: dict[str, Any] = {}
+        lacks_prediction = np.zeros(len(frame), dtype=bool)
         is_clipped = lacks_prediction.copy()
         strays: Strays = Counter()
         for code, factor in self.everything.items():
@@ -292,6 +336,9 @@ class Plan:
                 values[code] = 1 - chances if self.probability_terms[code] else chances
                 lacks_prediction |= np.isnan(chances)
                 is_clipped |= moved
+            elif factor.is_gold and isinstance(factor, ClassOutcome):
+                values[code], is_lacking = factor.predictions(frame, self.predicted, strays)
+                lacks_prediction |= is_lacking
             elif factor.is_gold:
                 values[code] = predicted_values(
                     factor, frame, self.predicted, self.ranges, is_clipped, strays
@@ -302,7 +349,9 @@ class Plan:
                 values[code] = factor.encode_finite(found)
         values |= self._raw_values(frame, is_clipped)
         endog = values[self.outcome.code]
-        if self.outcome.is_gold:
+        if not self.outcome.is_gold:
+            endog = self.endog(endog)
+        elif not self.classes:
             endog, moved = clipped_to_domain(endog, self.domain)
             is_clipped |= moved
         columns = {role: frame[name] for role, name in self.roles.items()}

@@ -26,7 +26,7 @@ def require_random_labels(sample: Sample) -> None:
     columns = np.argsort(~about.column_is_predicted, kind="stable")[:_MAX_FEATURES]
     titles = [
         names(about.predicted.values()) if about.outcome_is_predicted else repr(about.outcome)
-    ]
+    ] * max(len(about.classes), 1)
     titles += [repr(about.columns[at]) for at in columns]
     titles += ["the weights"] * (labeled.weights is not None)
     titles += ["the offset"] * (labeled.offset is not None)
@@ -85,7 +85,7 @@ def _thinned(labeled: Rows) -> Rows:
 def _features(parts: list[Rows], columns: np.ndarray) -> np.ndarray:
     rows = stack(parts)
     extras = [values for values in (rows.weights, rows.offset) if values is not None]
-    return np.ascontiguousarray(np.vstack([rows.endog, rows.exog.T[columns], *extras]))
+    return np.ascontiguousarray(np.vstack([rows.endog.T, rows.exog.T[columns], *extras]))
 
 
 def _rank_sums(features: np.ndarray, n_labeled: int) -> np.ndarray:

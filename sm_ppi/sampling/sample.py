@@ -33,6 +33,7 @@ class Description:
     is_pandas: bool
     layout: Layout | None = None
     warnings: tuple[str, ...] = ()  # doubts that the data cannot settle
+    classes: tuple[Any, ...] = ()  # of the outcome, which then has a column for each
 
     @property
     def regressors(self) -> list[str]:

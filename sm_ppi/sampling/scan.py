@@ -11,12 +11,13 @@ import numpy as np
 import pandas as pd
 import patsy
 
+from sm_ppi.formula.classes import Grouping
 from sm_ppi.formula.factors import Coded, Factor
 from sm_ppi.formula.transforms import Standardize
 from sm_ppi.numerics.rows import Rows, Stored
 from sm_ppi.sampling.options import Options, checked_probabilities
 from sm_ppi.sampling.plan import Plan
-from sm_ppi.tables.columns import complete_rows, kind_of, require_width
+from sm_ppi.tables.columns import complete_rows, kind_of
 
 _GLIMPSE_SHARE = 1000  # rows kept from each partition
 _SPLINES = [spline.__patsy_stateful_transform__ for spline in (patsy.bs, patsy.cr, patsy.cc)]
@@ -47,7 +48,7 @@ def scan(part: pd.DataFrame, plan: Plan) -> Scan:
     levels = {}
     for code, factor in plan.known_factors.items():
         is_number = factor.is_column and kind_of(rows[factor.columns[0]]) in ("integer", "float")
-        if is_number or not len(rows):
+        if (is_number and not isinstance(factor, Grouping)) or not len(rows):
             continue
         if isinstance(found := factor.values(rows), Coded):
             levels[code] = replace(found, codes=found.codes[:0].copy(), contrast=None)
@@ -82,7 +83,7 @@ def merged_levels(factor: Factor, labeled: np.ndarray | Coded, scans: Iterable[S
         return labeled
     parts = [found.levels[factor.code] for found in scans if factor.code in found.levels]
     seen = list(dict.fromkeys(value for part in [labeled, *parts] for value in part.seen))
-    require_width(len(seen), factor.code)
+    factor.require_few_levels(seen)
     # Partitions may each have their own categories; one that knows them all fixes the order.
     orders = (part.order for part in parts if part.order and {*part.order} >= {*seen})
     return replace(labeled, seen=seen, order=next(orders, None))

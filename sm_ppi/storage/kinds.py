@@ -63,7 +63,7 @@ KINDS = {
     "steps": Kind(".debias.discrete.Steps", "values shares errors q"),
 
     "sample": Kind(".sampling.sample.Sample", "about gold proxy unlabeled glimpse origin was_missing label_prob pairs mistakes absorbed n_groups ways proxy_values gold_values"),
-    "description": Kind(".sampling.sample.Description", "outcome columns n_regressors predicted outcome_is_predicted column_is_predicted n_labeled n_unlabeled n_dropped n_filled n_clipped weights label_prob absorb is_pandas layout warnings"),
+    "description": Kind(".sampling.sample.Description", "outcome columns n_regressors predicted outcome_is_predicted column_is_predicted n_labeled n_unlabeled n_dropped n_filled n_clipped weights label_prob absorb is_pandas layout warnings *classes"),
     "rows": Kind(".numerics.rows.Rows", "endog exog weights offset groups"),
     "stored rows": Kind(".numerics.rows.Stored", "rows keep fill"),
     "watched rows": Kind(".sampling.watched.Watched", "rows keep fill", "probes held"),

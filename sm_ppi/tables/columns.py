@@ -165,6 +165,14 @@ def refuse_numbers_as_text(distinct: Any, name: str) -> None:
         )
 
 
+def without_blanks(column: pd.Series) -> pd.Series:
+    """Blank text is no label and no prediction."""
+    if kind_of(column) not in ("text", "category"):
+        return column
+    blanks = [value for value in column.unique() if isinstance(value, str) and not value.strip()]
+    return column.mask(column.isin(blanks)) if blanks else column
+
+
 def complete_rows(frame: pd.DataFrame, names: Iterable[str]) -> np.ndarray:
     complete = np.ones(len(frame), dtype=bool)
     for name in names:
