@@ -19,6 +19,11 @@ from sm_ppi.formula.user_objects import MAX_VALUES, Packed, opened, without_data
 from sm_ppi.storage.kinds import KINDS, kind_name
 
 
+def _zone_name(zone: Any) -> str:
+    """pandas 3 uses zoneinfo's zones, and pandas 2 those of pytz."""
+    return getattr(zone, "key", None) or getattr(zone, "zone", None) or ""
+
+
 def _timestamp(text: str, unit: str, zone: str | None) -> pd.Timestamp:
     stamp = pd.Timestamp(text).as_unit(unit)
     return stamp.tz_convert(zone) if zone else stamp
@@ -38,7 +43,7 @@ VALUES: dict[str, tuple[type, Callable[[Any], Any], Callable[..., Any]]] = {
     "timedelta": (dt.timedelta, lambda v: [v.days, v.seconds, v.microseconds], dt.timedelta),
     "stamp": (
         pd.Timestamp,
-        lambda v: [v.isoformat(), v.unit, getattr(v.tz, "key", "")],
+        lambda v: [v.isoformat(), v.unit, _zone_name(v.tz)],
         _timestamp,
     ),
     "duration": (pd.Timedelta, lambda v: [v.to_timedelta64()], pd.Timedelta),

@@ -98,7 +98,8 @@ class Matrix:
         require_width(len(self.names), name)
         if self.is_named:
             require_columns(self.names, self.names, repr(name))
-            table = pd.DataFrame(table).set_axis(self.names, axis=1)
+            table = pd.DataFrame(table).copy(deep=False)  # set_axis would copy it under pandas 2
+            table.columns = self.names
         elif table.ndim == 1:
             table = table[:, None]
         self.values: Any = table

@@ -45,10 +45,11 @@ def resaved(results):
 
 @pytest.mark.parametrize("path", PLAIN, ids=label)
 def test_stored_numbers_are_as_they_were(path):
+    """The limits are computed, and SciPy's t quantiles differ by 1e-11 between its releases."""
     then, table = recorded(path), recorded_table(path)
     for results in (loaded := sm.load(path), resaved(loaded)):
         pd.testing.assert_frame_equal(
-            results.tidy()[table.columns], table, False, rtol=1e-12, atol=0
+            results.tidy()[table.columns], table, False, rtol=1e-9, atol=0
         )
         now = answers(results, ["glance", "cov", "predict", "fitted"])
         assert now.keys() >= then.keys() - {"summary", "compare", "plan"}
@@ -138,7 +139,9 @@ def test_a_users_code_runs_under_its_own_python_and_is_named_under_others(path, 
         assert now["glance"]["p.value.se"] == {"0": None}
         del then["glance"]["p.value.se"]
     assert_same_glance(now, then)
-    if not works:
+    if works and path.stem == "function_of_table" and pd.__version__ < "3":  # a table of pandas 3
+        assert "cannot be loaded here" in now["error"]
+    elif not works:
         reason = (
             "was not saved" if path.stem == "function_of_table" and not is_format1 else "Python"
         )

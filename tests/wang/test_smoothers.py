@@ -46,7 +46,8 @@ def test_gam_is_the_exact_smoothing_spline_beside_a_far_outlier():
     x = np.sort(np.r_[x[:-1], 60])
 
     def excess_trace(log_penalty):
-        return np.trace(make_smoothing_spline(x, np.eye(25), lam=np.exp(log_penalty))(x)) - 5
+        splines = (make_smoothing_spline(x, unit, lam=np.exp(log_penalty)) for unit in np.eye(25))
+        return np.trace([spline(x) for spline in splines]) - 5
 
     exact = make_smoothing_spline(x, y, lam=np.exp(brentq(excess_trace, -10, 10)))
     at = np.linspace(x[0], x[-1], 200)
