@@ -110,6 +110,8 @@ class Terms:
         for name, column in zip(factor.columns, held, strict=True):
             if (levels := self.levels.get(self.holders[name])) is not None:
                 column = pd.Series(levels).array.take(column, allow_fill=True)
+                if isinstance(levels[0], str) and re.search("[<>]", factor.source):
+                    column = pd.Categorical(column, levels, ordered=True)  # as in I(size > "small")
             elif factor.keeps_types and not (column % 1).any():
                 column = column.astype(np.int64)
             columns[name] = column

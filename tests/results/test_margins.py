@@ -280,6 +280,17 @@ def test_a_yes_no_factor_predicted_as_a_probability():
         assert effects(results)["w"] == pytest.approx(results.params @ [0, 0, 1, share])
 
 
+def test_levels_keep_their_order_in_comparisons():
+    data = DATA.assign(g=pd.Categorical(DATA["g"], list("cba"), ordered=True))
+    results = model("g + x + I(x * (g > 'b'))", data, "linear").fit()
+    expected = results.params["g[T.a]"] + results.params.iloc[-1] * data["x"].mean()
+    assert effects(results)["g[T.a]"] == pytest.approx(expected)
+
+
+def test_effects_keep_the_fits_cautions():
+    assert "not valid" in str(model("x").fit("naive").get_margeff().summary())
+
+
 def test_offsets_count():
     results = model("x + I(x**2)", link="poisson", exposure="weight").fit()
     assert effects(results).item() == pytest.approx(slope(results, DATA, "x").mean())

@@ -77,9 +77,7 @@ def test_what_users_add_stays_text():
 
 
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)
-@given(
-    st.sampled_from("=+-@"), st.text('aA(1,"\r= ').map("{}A1".format), st.floats(-1e300, -1e-9)
-)
+@given(st.sampled_from("=+-@"), st.text('aA(1,"\r= ').map("{}A1".format), st.floats(-1e300, -1e-9))
 def test_csv_holds_no_formula_and_keeps_negative_numbers(sign, rest, number):
     name = sign + rest
     report = Summary(name, {name: name}, [pd.DataFrame({name: [number]}, [name])], [name])

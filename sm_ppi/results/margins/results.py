@@ -155,6 +155,7 @@ class MeanResults(PPIResults):
             notes.append("Standard errors include the noise of averaging over these rows.")
         else:
             notes.append("Standard errors take the regressors' values as given.")
+        notes += [note for note in self._notes() if not note.startswith("eff. labels")]
         margins = MarginalEffects(
             NamedModel(Labels(self.model.about.outcome, effects.names, is_pandas=False)),
             total / mass,
