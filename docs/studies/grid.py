@@ -1,5 +1,6 @@
 """Coverage and width of PPIOLS beside ppi_py, on simulated and on real data."""
 
+import warnings
 from functools import cache, partial
 from itertools import product
 from pathlib import Path
@@ -51,7 +52,11 @@ def intervals(exog, y, predicted, n, with_peer=True):
 
 
 def simulated(kind, n, n_coefs, rng):
-    return intervals(*draw(kind, 11 * n, n_coefs, rng), n)
+    """The intervals, and whether a fit warned."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        found = intervals(*draw(kind, 11 * n, n_coefs, rng), n)
+    return found, any(each.category is UserWarning for each in caught)
 
 
 def scored(runs, target):
@@ -76,11 +81,12 @@ def grid(study):
     for kind, n, n_coefs in sorted(cells, key=lambda cell: (KINDS.index(cell[0]), *cell[1:])):
         runs = study.repeat(f"{kind} {n} {n_coefs}", partial(simulated, kind, n, n_coefs), 2000, 1)
         cell = {"predictions": kind, "labels": n, "coefficients": n_coefs}
-        rows.append(cell | scored(runs, truth(kind, n_coefs)))
+        found, warned = zip(*runs, strict=True)
+        rows.append(cell | scored(found, truth(kind, n_coefs)) | {"warned": np.mean(warned)})
     table = pd.DataFrame(rows)
-    coverages = table[["coverage", "ppi_py coverage"]]
+    coverages = table[["coverage", "ppi_py coverage", "warned"]]
     study.table("overall", coverages.agg(["min", "mean", "max"]).reset_index(names="over cells"))
-    study.table("grid", table)
+    study.table("grid", table.drop(columns="warned"))
 
 
 @cache

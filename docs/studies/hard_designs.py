@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
+from docs.studies import designs
 from sm_ppi import PPIGLM, PPIIV, PPIOLS, PPIQuantReg
 
 AVERAGE_EFFECT = "average effect"
@@ -174,7 +175,7 @@ def other_model(rng, model, fault):
         if model == "logit":
             return 1.0 * (special.ndtr(-noise) < special.expit(0.5 * x))
         if model == "poisson":
-            return stats.poisson.ppf(special.ndtr(noise), np.exp(1 + 0.5 * x))
+            return designs.outcome(model, 1 + 0.5 * x, noise)
         return 0.5 * x + noise
 
     y, f = outcome(noise), outcome(0.95 * noise + 0.31 * rng.normal(size=rows))
