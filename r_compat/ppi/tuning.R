@@ -13,7 +13,7 @@ tuned_fit <- function(equation, study, cov_type) {
   d <- (fits$all$left_out - fits$labeled$left_out) %*% usable
   working <- fits$small$working[[1]]
   if (!study$is_clustered || (!length(study$ways) && working$behind_all >= 10)) {
-    best <- best_blend(a, d, is_tuned_on, allows_matrix = working$behind_each >= 10)
+    best <- best_blend(a, d, is_tuned_on, allows_matrix = working$behind_each >= 10, study$is_clustered)
     M <- best$M %*% usable
   } else { # too few clusters to tune on, so one number is tuned over the rows
     gamma <- changes_by_row(fits$labeled$linear, study$proxy)
@@ -30,7 +30,7 @@ outside <- function(directions) tcrossprod(inverse_root(tcrossprod(directions))$
 
 # `a` and `d` are the units' changes in beta and in gamma_all - gamma_labeled. A unit that M was
 # tuned on gets the change that it has when M is tuned without it.
-best_blend <- function(a, d, is_tuned_on, allows_matrix) {
+best_blend <- function(a, d, is_tuned_on, allows_matrix, damps = FALSE) {
   k <- ncol(a)
   if (all(d == 0)) {
     return(list(M = matrix(0, k, k), changes = a))
@@ -43,6 +43,11 @@ best_blend <- function(a, d, is_tuned_on, allows_matrix) {
   lam <- -sum(a * d) / sum(d^2)
   lam_without <- -(sum(a * d) - rowSums(a * d)) /
     pmax(sum(d^2) - is_tuned_on * rowSums(d^2), 1e-8 * sum(d^2))
+  if (damps) {
+    noise <- sum((lam_without - lam)^2) + 1e-300
+    lam <- lam^3 / (lam^2 + noise)
+    lam_without <- lam_without^3 / (lam_without^2 + noise)
+  }
   by_number <- a + lam_without * d
 
   blend <- function(s) s * by_matrix + (1 - s) * by_number

@@ -8,7 +8,7 @@ from sm_ppi.debias.influence import influence_in_one_pass, influence_of
 from sm_ppi.equations.base import Equation
 from sm_ppi.numerics.linalg import inverse_root, row_norms
 from sm_ppi.numerics.linearization import Linearization
-from sm_ppi.numerics.rows import both
+from sm_ppi.numerics.rows import Source, both
 from sm_ppi.sampling.design import Design
 from sm_ppi.sampling.units import Influence
 
@@ -30,9 +30,11 @@ class ThreeFits:
 def gold_fit(equation: Equation, design: Design) -> Linearization:
     """The fit to the gold values, in a basis where its Hessian is the identity."""
     fit = equation.solve(design.gold, design.gold, design.about, "labeled")
-    if fit.is_orthonormal:
-        return fit
-    return fit.rotated(inverse_root(fit.normal_equations(design.gold)[0])[0])
+    return fit if fit.is_orthonormal else orthonormalized(fit, design.gold)
+
+
+def orthonormalized(fit: Linearization, source: Source) -> Linearization:
+    return fit.rotated(inverse_root(fit.normal_equations(source)[0])[0])
 
 
 def three_fits(equation: Equation, design: Design, is_tuned: bool, jackknife: bool) -> ThreeFits:

@@ -6,7 +6,7 @@ import numpy as np
 
 from sm_ppi.debias.covariance import Covariance
 from sm_ppi.debias.estimate import Estimate, SmallSample
-from sm_ppi.debias.fits import ThreeFits, gold_fit, three_fits
+from sm_ppi.debias.fits import ThreeFits, gold_fit, orthonormalized, three_fits
 from sm_ppi.debias.influence import by_row, influence_of
 from sm_ppi.debias.rectified import rectified
 from sm_ppi.debias.tuning import SHRINKAGES, Rule, debias, fixed, tested_directions, tuned
@@ -15,7 +15,7 @@ from sm_ppi.numerics.linalg import most_moved
 from sm_ppi.numerics.linearization import Linearization
 from sm_ppi.numerics.rows import Rows, Source, both
 from sm_ppi.sampling.design import Design
-from sm_ppi.sampling.units import Influence
+from sm_ppi.sampling.units import Influence, Units
 
 MANY_UNITS = 10
 
@@ -51,6 +51,8 @@ class Naive(Method):
         _require_unlabeled_rows(design, "naive")
         labeled, unlabeled = design.reference, design.unlabeled
         fit = equation.solve(both(labeled, unlabeled), design.gold, design.about, "predicted")
+        if len(design.units.groupings) > 1:  # their covariance depends on the basis
+            fit = orthonormalized(fit, both(labeled, unlabeled))
         return _single_fit(equation, fit, design, labeled, unlabeled, covariance)
 
 
@@ -110,7 +112,7 @@ def _rule(small: SmallSample, gap: Influence, gap_by_row: Influence) -> Rule:
     behind_each, behind_all = degrees[0].effective_units()
     if not units.n_clusters or (len(degrees) == 1 and behind_all >= MANY_UNITS):
         return tuned(SHRINKAGES if behind_each >= MANY_UNITS else SHRINKAGES[:1])
-    over_rows = tuned(SHRINKAGES[:1])(small.beta_by_row, gap_by_row, units).matrix
+    over_rows = tuned(SHRINKAGES[:1])(small.beta_by_row, gap_by_row, Units(0)).matrix
     return fixed(over_rows @ tested_directions(gap), shrinkage=0.0)
 
 

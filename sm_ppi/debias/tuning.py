@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -82,48 +82,47 @@ def tested_directions(gap: Influence) -> np.ndarray:
 
 def tuned(shrinkages: np.ndarray = SHRINKAGES) -> Rule:
     def rule(gold: Influence, gap: Influence, units: Units) -> Tuning:
+        blend = partial(
+            _best_blend, gold.changes, shrinkages=shrinkages, damps=units.n_clusters > 0
+        )
         if not gap.undetermined.size and not gap.unidentified.size:
-            return _best_blend(gold.changes, gap.changes, gap.unlabeled_meat, shrinkages)
+            return blend(gap.changes, gap.unlabeled_meat)
         tested = tested_directions(gap)
-        changes, meat = times(gap.changes, tested), tested @ gap.unlabeled_meat @ tested
-        tuning = _best_blend(gold.changes, changes, meat, shrinkages)
+        tuning = blend(times(gap.changes, tested), tested @ gap.unlabeled_meat @ tested)
         return replace(tuning, matrix=tuning.matrix @ tested)
 
     return rule
 
 
 def _best_blend(
-    gold: np.ndarray, gaps: np.ndarray, meat: np.ndarray, shrinkages: np.ndarray
+    gold: np.ndarray, gaps: np.ndarray, meat: np.ndarray, shrinkages: np.ndarray, damps: bool
 ) -> Tuning:
     """Blend the best matrix and the best number for each gap, by the jackknife covariance."""
     width, identity = gold.shape[1], np.eye(gold.shape[1])
-    spread, products = gaps.T @ gaps + meat, gaps.T @ gold
-    if not np.trace(spread):
-        return Tuning(np.zeros_like(products.T), gold)
-    root, _ = inverse_root(spread)
-    best_matrix = -(root @ (root.T @ products)).T
-    n_gaps = len(spread) // width
-    total = np.einsum("ikjk->ij", spread.reshape(n_gaps, width, n_gaps, width))
-    cross = np.einsum("ikk->i", products.reshape(n_gaps, width, width))
-    best_numbers = -_solve_each(total[None], cross[None], scale := total.trace())[0]
+    if not (np.trace(meat) or gaps.any()):
+        return Tuning(np.zeros((width, len(meat))), gold)
+    numbers, without_each = _best_numbers(gold, gaps, meat, damps)
+    of_numbers = (identity[:, None] * numbers[:, None]).reshape(width, -1)
+
+    def by_numbers(at: slice) -> np.ndarray:
+        by_gap = gaps[at].T.reshape(len(numbers), width, -1)
+        return gold[at].T + np.einsum("ni,ikn->kn", without_each[at], by_gap)
+
+    if len(shrinkages) == 1:
+        return Tuning(of_numbers, by_numbers(slice(None)).T, 0.0)
+    root, _ = inverse_root(gaps.T @ gaps + meat)
+    best_matrix = -(root @ (root.T @ (gaps.T @ gold))).T
 
     @lru_cache(maxsize=1)
     def refitted(start: int, stop: int) -> np.ndarray:
         """Each unit's change with the matrix, then with the numbers, tuned without it."""
         a, d = gold[start:stop], gaps[start:stop]
         spare = np.maximum(1 - row_norms(times(d, root)), FULL_LEVERAGE)
-        by_gap = d.T.reshape(n_gaps, width, -1)
-        others = total - np.einsum("ikn,jkn->nij", by_gap, by_gap)
-        numbers = _solve_each(others, np.einsum("ikn,nk->ni", by_gap, a) - cross, scale)
-        by_numbers = a.T + np.einsum("ni,ikn->kn", numbers, by_gap)
-        return np.vstack([(a.T + best_matrix @ d.T) / spare, by_numbers])
+        return np.vstack([(a.T + best_matrix @ d.T) / spare, by_numbers(slice(start, stop))])
 
-    blocks = block_slices(gold.shape)
+    blocks, shares = block_slices(gold.shape), shrinkages[:, None, None]
     moments = sum((both := refitted(at.start, at.stop)) @ both.T for at in blocks)
-
-    shares = shrinkages[:, None, None]
-    by_numbers = (identity[:, None] * best_numbers[:, None]).reshape(width, -1)
-    matrices = shares * best_matrix + (1 - shares) * by_numbers
+    matrices = shares * best_matrix + (1 - shares) * of_numbers
     blends = np.concatenate([shares * identity, (1 - shares) * identity], axis=2)
     covs = blends @ moments @ blends.mT + matrices @ meat @ matrices.mT
     sizes = np.linalg.slogdet(covs + 1e-10 * row_norms(gold).sum() * identity).logabsdet
@@ -132,6 +131,25 @@ def _best_blend(
     for at in blocks:
         changes[at] = (blends[best] @ refitted(at.start, at.stop)).T
     return Tuning(matrices[best], changes, float(shares[best, 0, 0]))
+
+
+def _best_numbers(
+    gold: np.ndarray, gaps: np.ndarray, meat: np.ndarray, damps: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The best weight of each gap, and the same without each unit."""
+    width = gold.shape[1]
+    by_gap, n_gaps = gaps.T.reshape(-1, width, len(gaps)), len(meat) // width
+    squares = np.einsum("ikn,jkn->nij", by_gap, by_gap)
+    products = np.einsum("ikn,nk->ni", by_gap, gold)
+    total = squares.sum(axis=0) + np.einsum("ikjk->ij", meat.reshape(n_gaps, width, n_gaps, width))
+    cross, scale = products.sum(axis=0), total.trace()
+    numbers = -_solve_each(total[None], cross[None], scale)[0]
+    without_each = _solve_each(total - squares, products - cross, scale)
+    if not damps:
+        return numbers, without_each
+    # From few clusters a weight is noisy, and one that may be zero is better left near it.
+    noise = ((without_each - numbers) ** 2).sum(axis=0) + 1e-300
+    return numbers**3 / (numbers**2 + noise), without_each**3 / (without_each**2 + noise)
 
 
 def _solve_each(matrices: np.ndarray, vectors: np.ndarray, scale: float) -> np.ndarray:

@@ -58,7 +58,7 @@ def refitted_changes(exog, endog, weights, units, every_unit):
     return whole, np.array([whole - wls(exog, endog, weights * (units != u)) for u in every_unit])
 
 
-def tuned_by_brute_force(beta, gap, a, d, hessian, rest=0):
+def tuned_by_brute_force(beta, gap, a, d, hessian, rest=0, damps=False):
     """Refit the matrix and the number without each unit in turn."""
 
     def weights(keep):
@@ -69,6 +69,9 @@ def tuned_by_brute_force(beta, gap, a, d, hessian, rest=0):
 
     units = np.arange(len(a))
     whole, without = weights(units >= 0), [weights(units != u) for u in units]
+    if damps:
+        noise = sum((number - whole[1]) ** 2 for _, number in without)[0, 0]
+        whole, *without = [(m, number**3 / (number**2 + noise)) for m, number in [whole, *without]]
     fits = []
     for share in np.linspace(0, 1, 5):
         blend = [share * matrix + (1 - share) * number for matrix, number in [whole, *without]]

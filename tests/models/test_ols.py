@@ -66,7 +66,9 @@ def test_tuned_equals_refitting_without_each_unit(is_clustered, plain_jackknife,
         plain = scores[n:] @ np.linalg.inv(exog.T * weights @ exog)
         a, d, rest = a[:n], d[:n], plain.T @ plain
     hessian = exog[:n].T * inverse @ exog[:n]
-    params, cov = samples.tuned_by_brute_force(beta, on_all - on_labeled, a, d, hessian, rest)
+    params, cov = samples.tuned_by_brute_force(
+        beta, on_all - on_labeled, a, d, hessian, rest, is_clustered
+    )
 
     model = PPIOLS.from_formula("y ~ x + w", data, "y_hat", weights="weight", label_prob="pi")
     results = model.fit(cov_kwds={"groups": "firm"} if is_clustered else None)

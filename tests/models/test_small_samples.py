@@ -1,0 +1,191 @@
+"""The small-sample method: its degrees of freedom, its limits, and quick runs of its study."""
+
+import json
+from pathlib import Path
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import r_compat
+from docs.studies import hard, hard_designs
+from sm_ppi import PPIGLM, PPIIV, PPIOLS, PPIQuantReg
+from tests.models.samples import assert_same_fit, complete, hidden
+
+REFERENCE = Path(__file__).parents[1] / "reference"
+TWO_WAY = {"groups": ["firm", "year"]}
+MODELS = [
+    (PPIOLS, "y ~ x + g", "y_hat", {}),
+    (PPIOLS, "y ~ x", "y_hat", {"absorb": ["firm", "year"]}),
+    (PPIGLM, "yes ~ x", "yes_hat", {"weights": "weight"}),
+    (PPIIV, "y ~ [x ~ z]", "y_hat", {}),
+    (PPIQuantReg, "y ~ x", "y_hat", {}),
+]
+
+
+def spoiled(column="y_hat", value=-999.0):
+    data = hidden()
+    data.loc[[3, 200, 450], column] = value
+    return data
+
+
+@pytest.mark.parametrize("case", json.loads((REFERENCE / "club_sandwich.json").read_text()))
+def test_degrees_of_freedom_against_club_sandwich(case):
+    """Recorded from clubSandwich 0.5.8: Satterthwaite's for CR3, and the HTZ test for CR2."""
+    data = pd.read_csv(REFERENCE / "club_sandwich.csv").assign(row=np.arange(240), guess=0.0)
+    data = pd.concat([data, data.assign(y=np.nan)], ignore_index=True)
+    model = PPIOLS.from_formula(case["formula"], data, "guess", weights=case["weights"] or None)
+    results = model.fit(
+        "labeled", cov_kwds=None if case["groups"] == "row" else {"groups": case["groups"]}
+    )
+    ours, theirs = np.sort(results.df_params), np.sort(case["df"])
+    assert_allclose(ours, theirs, rtol=0.09 if "x" in case["formula"] else 1e-8)
+    joint = results.f_test(np.eye(len(ours))[1:]).df_denom
+    assert 0.85 * case["joint_df"] <= joint <= case["joint_df"]
+
+
+def test_symmetric_cells_get_students_interval():
+    y = np.array([1.0, 2.5, 4, 5.5, 7, *np.linspace(-3, 3, 40), np.nan])
+    cells = np.eye(2)[(np.arange(46) >= 5) * 1]
+    found = PPIOLS(y, cells, np.zeros(46)).fit().conf_int()
+    assert_allclose(found[0], stats.ttest_1samp(y[:5], 0).confidence_interval())
+
+
+@settings(max_examples=15, derandomize=True, deadline=None)
+@given(st.integers(0, 10**6), st.sampled_from([None, {"groups": "firm"}, TWO_WAY]), st.booleans())
+def test_intervals_tests_and_predictions_agree(seed, cov_kwds, is_binary):
+    outcome, data = "yes" if is_binary else "y", hidden(complete(seed=seed))
+    results = PPIOLS.from_formula(f"{outcome} ~ g + x", data, f"{outcome}_hat").fit(
+        cov_kwds=cov_kwds
+    )
+    each = results.t_test(np.eye(4))
+    assert_allclose(each.conf_int(), results.conf_int())
+    assert_allclose(each.pvalue, results.pvalues)
+    assert_allclose(results.f_test("x").pvalue, results.pvalues["x"], rtol=1e-6)
+    assert_allclose(results.tidy()["df"], each.df_denom)
+    predicted = results.get_prediction({"g": ["b"], "x": [2]}).conf_int()
+    assert_allclose(predicted, results.t_test("Intercept + g[T.b] + 2 * x").conf_int())
+
+
+@pytest.mark.parametrize("cov_kwds", [None, TWO_WAY])
+def test_tests_are_the_same_without_the_rows(cov_kwds, tmp_path):
+    results = PPIOLS.from_formula("yes ~ x + g", hidden(), "yes_hat").fit(cov_kwds=cov_kwds)
+    results.save(tmp_path / "fit", remove_data=True)
+    light = sm.load(tmp_path / "fit")
+    assert_allclose(light.t_test("x = g[T.b]").df_denom, results.t_test("x = g[T.b]").df_denom)
+    assert_allclose(light.f_test("x, g[T.c]").pvalue, results.f_test("x, g[T.c]").pvalue)
+
+
+def test_two_way_clusters_add_up_as_in_statsmodels():
+    rng, (firm, year) = np.random.default_rng(0), np.divmod(np.arange(40_000), 200)
+    x, noise = rng.normal(size=(2, 200))[:, firm] + rng.normal(size=(2, 200))[:, year]
+    data = pd.DataFrame(
+        {"y": x + noise, "x": x + rng.normal(size=200)[firm], "firm": firm, "year": year}
+    )
+    data["y"] += data["x"] * (rng.normal(size=200)[firm] + rng.normal(size=200)[year])
+    theirs = smf.ols("y ~ x", data).fit(cov_type="cluster", cov_kwds={"groups": np.c_[firm, year]})
+    with pytest.warns(UserWarning):
+        ours = PPIOLS.from_formula("y ~ x", data.assign(f=0.0), "f").fit(cov_kwds=TWO_WAY)
+    assert_allclose(ours.bse, theirs.bse, rtol=0.03)
+
+
+@pytest.mark.r("sandwich", "quantreg", "Matrix")
+@pytest.mark.parametrize("method", ["tuned", "ppi", "labeled", "naive"])
+@pytest.mark.parametrize(("model", "formula", "predicted", "options"), MODELS)
+def test_r_recomputes_two_way_clusters_and_gross_errors(model, formula, predicted, options, method):
+    data = spoiled() if method == "tuned" else hidden()
+    results = model.from_formula(formula, data, predicted, **options).fit(method, cov_kwds=TWO_WAY)
+    assert (check := r_compat.cross_check(results)).passed, check.summary()
+
+
+@pytest.mark.r("sandwich", "quantreg", "Matrix")
+@pytest.mark.parametrize(
+    "name",
+    [
+        "gross regressor",
+        "mostly exact",
+        "few heavy weights",
+        "uncertain rows labeled",
+        "whole numbers",
+        "few treated, absorbed",
+        "top-heavy ratings",
+    ],
+)
+def test_r_recomputes_the_hard_designs(name):
+    model, options, _ = hard_designs.DESIGNS[name][0](np.random.default_rng(2))
+    assert (check := r_compat.cross_check(model.fit(**options))).passed, check.summary()
+
+
+@pytest.mark.parametrize("cov_kwds", [None, TWO_WAY])
+def test_gross_predictions_are_counted_and_stream(cov_kwds):
+    fits = [
+        PPIOLS.from_formula("y ~ x", data, "y_hat", weights="weight").fit(cov_kwds=cov_kwds)
+        for data in (spoiled(), dd.from_pandas(spoiled(), 3), spoiled(value=np.nan))
+    ]
+    assert_same_fit(fits[1], fits[0])
+    assert [fit.n_set_aside for fit in fits] == [3, 3, 0]
+    assert_allclose(fits[0].bse, fits[2].bse, rtol=0.01)
+    assert "set aside" in str(fits[0].summary())
+
+
+def test_a_rare_class_is_not_gross():
+    rng = np.random.default_rng(0)
+    y = 1.0 * (rng.random(5000) < 0.02)
+    percent = np.where(y, 90, 0.1) * rng.uniform(0.9, 1.1, 5000)
+    assert PPIOLS(np.where(np.arange(5000) < 300, y, np.nan), None, percent).fit().n_set_aside == 0
+
+
+@pytest.mark.parametrize("value", [0, 1])
+def test_no_event_gets_a_limit_past_the_rule_of_three(value):
+    y = np.where(np.arange(3000) < 300, value, np.nan)
+    model = PPIOLS(y, None, np.random.default_rng(0).random(3000))
+    assert 3 / 300 < np.abs(model.fit().conf_int() - value).max() < 3.7 / 300
+    with pytest.raises(ValueError, match="never varies"):
+        model.fit(cov_type="HC0")
+
+
+@pytest.mark.parametrize("method", ["tuned", "labeled"])
+@pytest.mark.parametrize("treated", [1, 2])
+def test_one_treated_cluster_has_no_interval_under_absorb(treated, method):
+    model, _, _ = hard_designs.few_treated(np.random.default_rng(0), treated, absorb=True)
+    assert np.isinf(model.fit(method).bse["d"]) == (treated == 1)
+
+
+def test_estimated_probabilities_must_balance_the_rows():
+    data = complete(6000)
+    is_labeled = (np.abs(data["w"]) < 0.5) & (data.index % 3 == 0)
+    with pytest.raises(ValueError, match="differ from the others in 'w'"):
+        PPIOLS.from_formula(
+            "y ~ w", data.assign(y=data["y"].where(is_labeled)), "y_hat", label_prob="estimate"
+        )
+
+
+def test_a_long_tail_warns_and_the_summary_says_what_to_do():
+    with pytest.warns(UserWarning, match="so skewed"):
+        results = hard_designs.skewed_mean(np.random.default_rng(0))[0].fit()
+    assert "logarithm or a quantile" in " ".join(str(results.summary()).split())
+
+
+def test_whole_numbers_do_not_depend_on_the_order_of_the_rows():
+    data = hidden(complete(1500), n_labeled=400)
+    fits = [
+        PPIQuantReg.from_formula("visits ~ g", rows, "visits_hat").fit()
+        for rows in (data, data[::-1])
+    ]
+    assert fits[0].step == 1
+    assert_same_fit(*fits, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", hard_designs.DESIGNS)
+def test_hard_designs_are_covered(name):
+    """Of 60 runs, fewer than 52 cover one time in 130 at a level of 0.95."""
+    rng = np.random.default_rng(0)
+    runs = np.array([hard.run(hard_designs.DESIGNS[name][0], rng, ["tuned"]) for _ in range(60)])
+    assert np.nansum(runs[:, 0, 0]) >= 52
