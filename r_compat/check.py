@@ -4,9 +4,10 @@ import os
 from typing import Any
 
 from r_compat.authors import check_with_authors
+from r_compat.dml import check_dml
 from r_compat.ppi import check_ppi
 from r_compat.report import CrossCheck
-from r_compat.rts import check_dml, check_rts
+from r_compat.rts import check_rts
 from r_compat.wang import check_wang
 from sm_ppi.dml.results import DMLResults
 from sm_ppi.results.ppi import PPIResults

@@ -1,5 +1,7 @@
 """Coverage of DML's intervals, plain and calibrated: ``python -m docs.studies.dml``."""
 
+import time
+import warnings
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
@@ -9,9 +11,10 @@ import pandas as pd
 from scipy import stats
 from scipy.spatial import cKDTree
 
+from docs.studies import dml_designs as designs
 from docs.studies.common import REAL_DATA, Study
 from sm_ppi import DML
-from sm_ppi.datasets import binary_treatment, curved_confounding, linear_confounding
+from sm_ppi.datasets import curved_confounding, linear_confounding
 
 N_RUNS = 1000
 EFFECT = 1.0
@@ -99,11 +102,77 @@ TABLES = {
         Cell("Strong outcome signal", partial(curved_confounding, outcome_signal=5), n_folds=2),
     ],
     "repeats": [Cell("Curved", n_folds=n_folds, n_repeats=30) for n_folds in (2, 5)],
-    "defaults": [
-        Cell("Curved", n_repeats=5, n_subsamples=21, model={}),
-        Cell("Binary, aipw", binary_treatment, n_subsamples=21, model={"score": "aipw"}),
-    ],
 }
+ONE_CROSS_FIT = {"n_repeats": 1, "calibration": None, "progress": False}
+CALIBRATED = {"n_repeats": 2, "n_subsamples": 10, "progress": False}
+CONFOUNDING = {
+    "Corner": designs.corner,
+    "Curved index": designs.curved_index,
+    "Age threshold": designs.age_threshold,
+    "Means test (held out)": designs.means_test,
+    "Saturating index and band (held out)": designs.saturating_index_and_band,
+    "Kang and Schafer (held out)": designs.kang_schafer,
+    "Curved": designs.curved,
+    "Binary, aipw": designs.binary,
+}
+
+
+def quiet_fit(model, **options):
+    with warnings.catch_warnings(action="ignore"):
+        return model.fit(**options)
+
+
+def error_and_margin(fit):
+    return np.asarray(fit.params) - EFFECT, np.ptp(np.asarray(fit.conf_int()), axis=1) / 2
+
+
+def confounding_row(study, name):
+    def run(rng):
+        fit = quiet_fit(CONFOUNDING[name](rng), **ONE_CROSS_FIT, rng=rng)
+        (error,), (margin,) = error_and_margin(fit)
+        return error, margin, np.asarray(fit.bse)[0], "disagree" in (fit.warning or "")
+
+    error, margin, bse, warned = np.transpose(study.repeat(name, run, 500, quick_runs=1))
+    return {
+        "Design": name,
+        "Coverage": np.mean(abs(error) <= margin),
+        "Bias over SE": error.mean() / bse.mean(),
+        "Warned": warned.mean(),
+    }
+
+
+def design_row(study, name):
+    design = designs.DESIGNS[name]
+
+    def run(options, rng):
+        data = design.draw(rng)
+        fit = quiet_fit(design.model_of(data), **options, **design.fit, rng=rng)
+        alone = np.nan
+        if name == "Predicted outcome":
+            model = DML.from_formula("y ~ d", data, "x1 + x2")
+            alone = error_and_margin(quiet_fit(model, **options, rng=rng))[1][0]
+        truth = np.eye(len(fit.params)), np.full(len(fit.params), EFFECT)
+        ratio = (fit.bse / fit.bse_uncorrected).iloc[0]
+        return *error_and_margin(fit), fit.wald_test(truth).pvalue, alone, ratio
+
+    # Calibration is ten times the work, so it runs throughout only where it matters most.
+    is_calibrated = name == "50 clusters"
+    options = CALIBRATED if is_calibrated else ONE_CROSS_FIT
+    runs = study.repeat(name, partial(run, options), 500, quick_runs=1)
+    error, margin, pvalue, alone, ratios = map(np.array, zip(*runs, strict=True))
+    plain = margin / ratios[:, None]
+    if not is_calibrated:
+        few = study.repeat(f"{name}, calibrated", partial(run, CALIBRATED), 10, quick_runs=0)
+        ratios = [each[-1] for each in few or runs]
+    return {
+        "Design": name,
+        "Plain": np.mean(abs(error) <= plain),
+        "Calibrated": np.mean(abs(error) <= margin) if is_calibrated else np.nan,
+        "Width ratio": np.mean(ratios),
+        "Widened": np.mean(abs(error) <= np.mean(ratios) * plain),
+        "Joint": np.mean(pvalue > 0.05) if error.shape[1] > 1 else np.nan,
+        "Width against labels alone": margin.mean() / alone.mean(),
+    }
 
 
 def slides_layout(rows):
@@ -134,7 +203,7 @@ def seed_table(study):
     rows = []
     plain = {"n_repeats": 1, "calibration": None}
     for name, options in (("One plain cross-fit", plain), ("Default", {})):
-        estimates, bse = np.transpose(study.repeat(name, partial(run, options), 20, quick_runs=2))
+        estimates, bse = np.transpose(study.repeat(name, partial(run, options), 10, quick_runs=2))
         rows.append(
             {
                 "Fit": name,
@@ -147,16 +216,43 @@ def seed_table(study):
     return pd.DataFrame(rows)
 
 
+def bonus_peer(n_repeats):
+    """DoubleML on the same rows and folds, with scikit-learn's default forests."""
+    import doubleml
+    from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+
+    model = bonus_model()
+    data = doubleml.DoubleMLData.from_arrays(model.controls, model.endog, model.treatment)
+    forests = RandomForestRegressor(), RandomForestClassifier()
+    return doubleml.DoubleMLPLR(data, *forests, n_folds=5, n_rep=n_repeats)
+
+
+def speed_table():
+    def cpu_seconds(call):
+        start = time.process_time()
+        call()
+        return time.process_time() - start
+
+    ours = cpu_seconds(lambda: bonus_model().fit(rng=0, progress=False))
+    peer = 15 * cpu_seconds(bonus_peer(n_repeats=2).fit)
+    row = {"DML (CPU s)": f"{ours:.1f}", "DoubleML (CPU s)": f"{peer:.0f}", "Ratio": ours / peer}
+    return pd.DataFrame([row])
+
+
 def main(argv=None):
-    study = Study("dml", argv, parts=(*TABLES, "seeds"))
+    study = Study("dml", argv, parts=(*TABLES, "confounding", "designs", "seeds", "speed"))
     for name in study.parts:
         if name in TABLES:
             rows = [cell.row(study) for cell in TABLES[name]]
             study.table(name, slides_layout(rows) if name == "slides" else pd.DataFrame(rows))
+        elif name == "confounding":
+            study.table(name, pd.DataFrame([confounding_row(study, each) for each in CONFOUNDING]))
+        elif name == "designs":
+            study.table(name, pd.DataFrame([design_row(study, each) for each in designs.DESIGNS]))
         elif REAL_DATA:
-            study.table(name, seed_table(study))
+            study.table(name, seed_table(study) if name == "seeds" else speed_table())
         else:
-            print("No seeds table: set SM_PPI_DATA to the folder that holds penn_bonus.csv.")
+            print(f"No {name} table: set SM_PPI_DATA to the folder that holds penn_bonus.csv.")
 
 
 if __name__ == "__main__":

@@ -1,9 +1,14 @@
-"""Designs for the study of DML. Each draws a model whose true effects are all 1."""
+"""Designs for the study of DML. Every true effect is 1."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
-from sm_ppi import DML
+from sm_ppi import DML, datasets
 
 
 def _confounded(rng, x, shared):
@@ -55,3 +60,108 @@ def kang_schafer(rng, rows=1000):
         np.exp(z1 / 2), z2 / (1 + np.exp(z1)) + 10, (z1 * z3 / 25 + 0.6) ** 3, (z2 + z4 + 20) ** 2
     ]
     return DML(y, d, x)
+
+
+def _from_dataset(design, score, rng):
+    data = design(500, rng=rng)
+    return DML(data["y"], data["d"], data.filter(like="x"), score=score)
+
+
+curved = partial(_from_dataset, datasets.curved_confounding, "partial")
+binary = partial(_from_dataset, datasets.binary_treatment, "aipw")
+
+
+# The rest return a table, and say how to fit it.
+@dataclass(frozen=True)
+class Design:
+    draw: Callable
+    formula: str = "y ~ d"
+    model: dict = field(default_factory=dict)
+    fit: dict = field(default_factory=dict)
+
+    def model_of(self, data, learner=None):
+        return DML.from_formula(self.formula, data, "x1 + x2", learner, **self.model)
+
+
+def _controls(rng, rows):
+    return pd.DataFrame(rng.uniform(-1, 1, (rows, 2)), columns=["x1", "x2"])
+
+
+def _baseline(data):
+    return data.x1 + np.cos(2 * data.x2)
+
+
+def clustered(rng, clusters=50, whole=False):
+    """Clusters of 5 to 35 rows share x2 and half of each noise, or with ``whole`` the treatment."""
+    firm = np.arange(clusters).repeat(rng.integers(5, 36, clusters))
+    data = _controls(rng, len(firm)).assign(firm=firm, x2=rng.uniform(-1, 1, clusters)[firm])
+    shocks = (rng.normal(size=(2, clusters))[:, firm] + rng.normal(size=(2, len(firm)))) / 2**0.5
+    d = np.sin(2 * data.x1) + data.x2 / 2 + shocks[0]
+    if whole:
+        d = 1.0 * (rng.random(clusters)[firm] < special.expit(data.x2 / 2))
+    return data.assign(d=d, y=d + _baseline(data) + shocks[1])
+
+
+def weighted(rng, rows=1000):
+    """A tenth of the population is half of the sample, and its effect is larger by 2."""
+    data, is_oversampled = _controls(rng, rows), rng.random(rows) < 0.5
+    d = np.sin(2 * data.x1) + rng.normal(size=rows)
+    y = (0.8 + 2 * is_oversampled) * d + _baseline(data) + rng.normal(size=rows)
+    return data.assign(d=d, y=y, w=np.where(is_oversampled, 1, 9))
+
+
+def instrumented(rng, rows=1000):
+    data, hidden = _controls(rng, rows), rng.normal(size=rows)
+    z = np.sin(2 * data.x1) + rng.normal(size=rows)
+    d = z / 2 + data.x2**2 + hidden + rng.normal(size=rows)
+    return data.assign(z=z, d=d, y=d + _baseline(data) + hidden + rng.normal(size=rows))
+
+
+def treated_differ(rng, rows=1000):
+    """The chance of treatment is 0.4 + 0.3 x1, so the treated rows' mean x1 is 0.25."""
+    data = _controls(rng, rows)
+    d = 1.0 * (rng.random(rows) < 0.4 + 0.3 * data.x1)
+    y = (1 + 2 * (data.x1 - 0.25)) * d + _baseline(data) + rng.normal(size=rows)
+    return data.assign(d=d, y=y)
+
+
+def three_arms(rng, rows=1000):
+    data = _controls(rng, rows)
+    chances = special.softmax(np.c_[0 * data.x1, np.sin(2 * data.x1), data.x2], axis=1)
+    arm = (rng.random((rows, 1)) > chances.cumsum(axis=1)).sum(axis=1)
+    effect = np.choose(arm, [0, 1 + data.x1, 1 - data.x2])
+    y = effect + _baseline(data) + rng.normal(size=rows)
+    return data.assign(d=np.array(list("abc"))[arm], y=y)
+
+
+def predicted(rng, rows=3000, labels=300, selected=False):
+    """The prediction shows half of the effect. Given d and x, it correlates 0.9 with y.
+
+    With ``selected`` the treatment is binary, and a high prediction makes a label likelier.
+    """
+    data, (noise, error) = _controls(rng, rows), rng.normal(size=(2, rows))
+    d = np.sin(2 * data.x1) + rng.normal(size=rows)
+    d = 1.0 * (d > 0) if selected else d
+    y_hat = 1 + d / 2 + data.x1**2 + _baseline(data) + 0.9 * noise + 0.19**0.5 * error
+    chance = labels / rows * np.where(y_hat > 2.2, 1.5, 0.5)
+    is_labeled = rng.random(rows) < chance if selected else np.arange(rows) < labels
+    y = (d + _baseline(data) + noise).where(is_labeled)
+    return data.assign(d=d, y=y, y_hat=y_hat, chance=chance)
+
+
+BY_FIRM = {"cov_kwds": {"groups": "firm"}}
+DESIGNS = {
+    "50 clusters": Design(clustered, fit=BY_FIRM),
+    "50 clusters treated whole, aipw": Design(
+        partial(clustered, whole=True), model={"score": "aipw"}, fit=BY_FIRM
+    ),
+    "Weights": Design(weighted, model={"weights": "w"}),
+    "Instrument": Design(instrumented, "y ~ [d ~ z]"),
+    "Effect on the treated": Design(treated_differ, model={"score": "att"}),
+    "Three arms, aipw": Design(three_arms, model={"score": "aipw"}),
+    "Predicted outcome": Design(predicted, model={"predicted": "y_hat"}),
+    "Predicted, selected labels, aipw": Design(
+        partial(predicted, selected=True),
+        model={"predicted": "y_hat", "label_prob": "chance", "score": "aipw"},
+    ),
+}

@@ -1,6 +1,5 @@
-"""The checks of rank-transformed subsampling and of DML."""
+"""The check of rank-transformed subsampling."""
 
 from r_compat.rts.check import check_rts
-from r_compat.rts.dml import check_dml
 
-__all__ = ["check_dml", "check_rts"]
+__all__ = ["check_rts"]

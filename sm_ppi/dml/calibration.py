@@ -34,12 +34,15 @@ class Calibration:
     full_instability: float
 
     @classmethod
-    def of(cls, full: list[CrossFit], subsamples: list[SubsampleFit], size: int) -> "Calibration":
-        subsamples = _informative(subsamples, size)
+    def of(
+        cls, full: list[CrossFit], subsamples: list[SubsampleFit], size: int, noun: str
+    ) -> "Calibration":
+        """``size`` counts units, which ``noun`` names."""
+        subsamples = _informative(subsamples, f"{size} {noun}")
         influence = np.mean([fit.influence for fit in full], axis=0)
         influence /= influence.std(ddof=1)
         control_variates = [
-            np.bincount(each.fit.folds, influence[each.rows]) / np.sqrt(len(each.rows))
+            np.bincount(each.fit.folds, influence[each.units]) / np.sqrt(len(each.units))
             for each in subsamples
         ]
         return cls(
@@ -47,7 +50,7 @@ class Calibration:
             rounds=np.unique([each.round for each in subsamples], return_inverse=True)[1],
             fold_estimates=np.array([each.fit.fold_estimates for each in subsamples]),
             fold_weights=np.array([each.fit.fold_weights for each in subsamples]),
-            bse=np.sqrt([each.fit.variance for each in subsamples]),
+            bse=np.array([each.bse for each in subsamples]),
             control_variates=np.array(control_variates),
             subsample_instability=float(np.nanmean([each.instability for each in subsamples])),
             full_instability=instability(full),
@@ -96,13 +99,13 @@ class Calibration:
         return values - (sums / np.bincount(self.rounds)[:, None])[self.rounds]
 
 
-def _informative(subsamples: list[SubsampleFit], size: int) -> list[SubsampleFit]:
+def _informative(subsamples: list[SubsampleFit], size: str) -> list[SubsampleFit]:
     """A subsample in which the outcome is constant has no t statistic."""
     kept = [each for each in subsamples if each.fit.variance > 0]
     if len(kept) < LEAST_INFORMATIVE_SHARE * len(subsamples):
         raise ValueError(
             f"the outcome leaves no residual variation in {len(subsamples) - len(kept)} of "
-            f"{len(subsamples)} subsamples of {size} rows, so they cannot calibrate the interval. "
+            f"{len(subsamples)} subsamples of {size}, so they cannot calibrate the interval. "
             "Pass calibration=None."
         )
     return kept

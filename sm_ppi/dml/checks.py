@@ -2,34 +2,43 @@
 
 import numpy as np
 
-from sm_ppi.dml.inputs import Variables
 from sm_ppi.dml.sample import Sample
 from sm_ppi.dml.subsamples import LEAST_ROWS_PER_FOLD
+from sm_ppi.dml.variables import Columns, Variables
+from sm_ppi.sampling.design import MIN_CLUSTERS
 
 LEAST_ROWS_TO_CALIBRATE = 50
+SCORES = ("partial", "aipw", "att")
 
 
-def check_variables(variables: Variables) -> None:
-    if not np.ptp(variables.controls, axis=0).any():
+def check_variables(variables: Variables, controls: np.ndarray) -> None:
+    """``controls`` has the gaps filled."""
+    if not np.ptp(controls, axis=0).any():
         raise ValueError(
             "there are no controls that vary to adjust for. Name some, or use statsmodels' OLS."
         )
-    centered = variables.controls - variables.controls.mean(axis=0)
-    for role, values, name in (
-        ("treatment", variables.treatment, variables.treatment_name),
-        ("outcome", variables.outcome, variables.outcome_name),
-    ):
-        if values.min() == values.max():
+    controls = controls[:, : len(variables.controls.names)]
+    treatment, instruments = variables.treatment, variables.instruments
+    named = [("treatment", *each) for each in zip(treatment.values.T, treatment.names, strict=True)]
+    named.append(("outcome", variables.outcome, variables.outcome_name))
+    if instruments is not None:
+        pairs = zip(instruments.values.T, instruments.names, strict=True)
+        named += [("instrument", *each) for each in pairs]
+    centered = controls - controls.mean(axis=0)
+    for role, values, name in named:
+        if np.nanmin(values) == np.nanmax(values):
             raise ValueError(
-                f"the {role} {name!r} is constant (always {values[0]:g}), so no effect can be "
-                "estimated. Use rows in which it varies."
+                f"the {role} {name!r} is constant (always {np.nanmax(values):g}), so no effect can "
+                "be estimated. Use rows in which it varies."
             )
+        if role == "outcome" and variables.prediction is not None:
+            role, values = "prediction of the outcome", variables.prediction.values
         # A forest would predict a variable from its own copy well, but not so well as to be caught.
         copies = _perfectly_correlated(values, centered)
-        if copies.any():
+        if copies.any() and np.ptp(values):
             lead = "no overlap: " if role == "treatment" else ""
             raise ValueError(
-                f"{lead}the control {variables.control_names[copies.argmax()]!r} is the {role} "
+                f"{lead}the control {variables.controls.names[copies.argmax()]!r} is the {role} "
                 f"{name!r} again, up to units. Drop it from the controls."
             )
 
@@ -39,31 +48,71 @@ def _perfectly_correlated(values: np.ndarray, centered: np.ndarray) -> np.ndarra
     return ((values - values.mean()) @ centered) ** 2 > (1 - 1e-10) * spread
 
 
-def as_zero_one(treatment: np.ndarray, name: str) -> np.ndarray:
-    """The larger of the treatment's two values counts as treated."""
-    n_values = len(np.unique(treatment))
-    if n_values != 2:
+def coded_treatment(treatment: Columns, score: str, instruments: Columns | None) -> np.ndarray:
+    """A number as it is, but 0 or 1 for a score that needs arms; a factor as its arm's position."""
+    values, name = treatment.values, treatment.names[0]
+    if instruments is not None and (score != "partial" or values.shape[1] > 1):
         raise ValueError(
-            f"score='aipw' needs a binary treatment, but {name!r} takes {n_values} values. "
-            "Keep two arms, or use score='partial'."
+            "instruments need score='partial' and a treatment that is a number or has two levels; "
+            f"got score={score!r} and {treatment.names}."
         )
-    return (treatment == treatment.max()).astype(float)
+    if instruments is not None and not instruments.names:
+        raise ValueError("the instruments are constant. Use rows in which they vary.")
+    if values.shape[1] > 1:
+        return _arm_positions(treatment, score)
+    if score == "partial":
+        return values[:, 0].copy()
+    if (n_values := len(np.unique(values))) != 2:
+        raise ValueError(
+            f"score={score!r} needs a binary treatment, but {name!r} takes {n_values} values. "
+            "Keep two arms, make it a factor with C() if each value is an arm, or use "
+            "score='partial'."
+        )
+    return (values[:, 0] == values.max()).astype(float)
+
+
+def _arm_positions(treatment: Columns, score: str) -> np.ndarray:
+    values = treatment.values
+    counts = values.sum(axis=1)
+    if not np.isin(values, (0, 1)).all() or counts.max() > 1 or counts.min() > 0:
+        raise ValueError(
+            f"the treatment must be one number, or a factor whose levels are set against a base "
+            f"level, but it makes {values.shape[1]} columns that are not: {treatment.names[:4]}. "
+            "Write it as d or C(d)."
+        )
+    if score == "att":
+        raise ValueError(
+            f"score='att' needs a binary treatment, but there are {values.shape[1] + 1} arms, each "
+            "with treated rows of its own. Keep two at a time, or use score='aipw'."
+        )
+    return values @ np.arange(1.0, values.shape[1] + 1)
 
 
 def check_enough_rows(sample: Sample, name: str, n_folds: int, calibrated: bool) -> None:
-    """Every fold needs rows of each arm, and calibration needs two disjoint sets of folds."""
+    """Every fold needs units of each arm, and calibration needs two disjoint sets of folds."""
     n_hands = 2 * n_folds if calibrated else n_folds
     task = f"{n_folds} folds" + (" and their calibration" if calibrated else "")
     way_out = "Use fewer folds" + (", or pass calibration=None." if calibrated else ".")
     least_rows = max(LEAST_ROWS_PER_FOLD * n_hands, LEAST_ROWS_TO_CALIBRATE if calibrated else 0)
-    if len(sample) < least_rows:
+    kind = "complete" if sample.predicted is None else "labeled"
+    if (n_rows := int(sample.is_labeled.sum())) < least_rows:
         raise ValueError(
-            f"{task} need at least {least_rows} complete rows, but there are {len(sample)}. "
-            f"{way_out}"
+            f"{task} need at least {least_rows} {kind} rows, but there are {n_rows}. {way_out}"
         )
-    n_uncommon = sample.uncommon.sum()
-    if 0 < n_uncommon < n_hands:
+    kind = "" if sample.predicted is None else "labeled "
+    least_units = max(n_hands, MIN_CLUSTERS * (1 + calibrated))
+    if (
+        sample.groups is not None
+        and (n_units := sample.count_units(sample.is_labeled)) < least_units
+    ):
         raise ValueError(
-            f"the treatment {name!r} departs from its usual value in only {n_uncommon} rows, but "
+            f"too few clusters: {task} need at least {least_units} {kind}clusters, but there are "
+            f"{n_units}. Cluster on a finer column. From {MIN_CLUSTERS} clusters up, you can also "
+            "use fewer folds and calibration=None."
+        )
+    if (scarcest := min(sample.units_in_each_arm(labeled=True))) < n_hands:
+        does = "has an arm that is" if sample.arms.max() > 1 else "departs from its usual value"
+        raise ValueError(
+            f"the treatment {name!r} {does} in only {scarcest} {kind}{sample.noun}, but "
             f"{task} need {n_hands} for no fold to be left without one. {way_out}"
         )

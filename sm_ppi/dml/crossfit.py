@@ -1,50 +1,69 @@
 """One cross-fit: out-of-fold predictions, and the effect that solves their pooled score."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from sm_ppi.dml.nuisances import Nuisance, label_weights, predict_nuisances
+from sm_ppi.dml.regression import Solution
 from sm_ppi.dml.sample import Sample
-from sm_ppi.dml.scores import Score
-from sm_ppi.learning.cross_prediction import cross_predict
-from sm_ppi.learning.features import Features
+from sm_ppi.dml.scores import Predictions, Score
+from sm_ppi.learning.learners import Learner
+
+
+@dataclass(frozen=True)
+class Recipe:
+    score: Score
+    learners: Mapping[str, Learner]
+    n_folds: int
+
+    def predict(
+        self, sample: Sample, rng: np.random.Generator
+    ) -> tuple[np.ndarray, dict[str, Nuisance]]:
+        folds = sample.draw_folds(self.n_folds, rng)
+        return folds, predict_nuisances(sample, self.score, self.learners, folds, rng)
+
+    def solve(self, sample: Sample, folds: np.ndarray, predictions: Predictions) -> Solution:
+        regression = self.score.regression(sample, predictions, "outcome")
+        weights = sample.final_weights(folds)
+        if sample.predicted is None:
+            return regression.solve(weights)
+        predicted = self.score.regression(sample, predictions, "predicted").endog
+        return regression.solve_with(predicted, weights, label_weights(sample, weights))
+
+    def cross_fit(self, sample: Sample, rng: np.random.Generator) -> "CrossFit":
+        folds, nuisances = self.predict(sample, rng)
+        return CrossFit.of(sample, folds, self.solve(sample, folds, stacked(nuisances)))
 
 
 @dataclass(frozen=True)
 class CrossFit:
-    """``influence`` is each row's share of the estimate's error; it sums to zero."""
+    """What calibration needs, for the effect or the mean of several arms' effects.
+
+    ``folds`` and ``influence`` have an entry for each unit. The influences sum to zero.
+    """
 
     folds: np.ndarray
-    predictions: np.ndarray
-    estimate: float
     influence: np.ndarray
     fold_estimates: np.ndarray
     fold_weights: np.ndarray
 
+    @classmethod
+    def of(cls, sample: Sample, folds: np.ndarray, solution: Solution) -> "CrossFit":
+        influence, weights = solution.influence.mean(axis=1), np.bincount(folds, solution.masses)
+        shifts = np.bincount(folds, influence) / np.where(weights, weights, 1)
+        estimates = solution.params.mean() + shifts
+        return cls(sample.unit_folds(folds), sample.by_unit(influence), estimates, weights)
+
     @property
     def variance(self) -> float:
-        """The usual estimate, which treats the rows' scores as independent."""
+        """The usual estimate, which treats the units' scores as independent."""
         return float(self.influence @ self.influence)
 
 
-def cross_fit(sample: Sample, score: Score, n_folds: int, rng: np.random.Generator) -> CrossFit:
-    folds = sample.draw_folds(n_folds, rng)
-    features = Features(sample.controls)
-    predictions = np.array(
-        [cross_predict(own, features, y, folds, rng).values for own, y in score.targets(sample)]
-    )
-
-    numerator, denominator = score.parts(sample, predictions)
-    fold_totals = np.bincount(folds, denominator)
-    total = fold_totals.sum()
-    # A treatment that is predicted without error divides by zero; the overlap check names it.
-    with np.errstate(divide="ignore", invalid="ignore"):
-        estimate = numerator.sum() / total
-        influence = (numerator - estimate * denominator) / total
-        fold_estimates = np.bincount(folds, numerator) / np.where(fold_totals, fold_totals, 1)
-        return CrossFit(
-            folds, predictions, estimate, influence, fold_estimates, fold_totals / total
-        )
+def stacked(nuisances: Mapping[str, Nuisance]) -> dict[str, np.ndarray]:
+    return {key: each.prediction.values for key, each in nuisances.items()}
 
 
 def instability(fits: list[CrossFit]) -> float:

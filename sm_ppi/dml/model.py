@@ -1,26 +1,31 @@
 """The DML model."""
 
 import copy
-import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from sm_ppi.dml import inputs
-from sm_ppi.dml.checks import as_zero_one, check_enough_rows, check_variables
+import numpy as np
+
+from sm_ppi.dml.checks import SCORES, check_enough_rows, check_variables, coded_treatment
+from sm_ppi.dml.crossfit import Recipe
 from sm_ppi.dml.estimation import Problem, estimate
-from sm_ppi.dml.overlap import clipped_share, leverage_warning, overlap_warning
+from sm_ppi.dml.from_arrays import from_arrays
+from sm_ppi.dml.from_formula import FormulaReader
+from sm_ppi.dml.labels import with_checked_labels
 from sm_ppi.dml.results import DMLResults, DMLResultsWrapper
-from sm_ppi.dml.roles import learners_by_role
-from sm_ppi.dml.sample import Sample
-from sm_ppi.dml.scores import DoublyRobust, PartiallyLinear, Score, propensity_bounds
+from sm_ppi.dml.roles import prepare_learners
+from sm_ppi.dml.sample import Sample, arms_of
+from sm_ppi.dml.scores import score_named
+from sm_ppi.dml.settings import checked_covariance, checked_n_subsamples, cluster_codes
+from sm_ppi.dml.variables import Columns, Prediction, Variables
 from sm_ppi.formula.names import Labels, NamedModel
 from sm_ppi.learning.features import Features
-from sm_ppi.learning.learners import prepare_learner
+from sm_ppi.learning.learners import Learner
 from sm_ppi.learning.subsampling import Seed, checked_count, resolve_seed
-from sm_ppi.tables.scope import caller_namespace
-
-DEFAULT_N_SUBSAMPLES = 100
-LEAST_N_SUBSAMPLES = 10
+from sm_ppi.sampling.options import Options
+from sm_ppi.sampling.sample import Description
+from sm_ppi.tables.scope import caller_namespace, warn_caller
 
 
 class DML(NamedModel):
@@ -29,29 +34,60 @@ class DML(NamedModel):
     Parameters
     ----------
     endog, treatment : array_like
-        One value a row. Rows with a missing value here or in ``controls`` are dropped.
+        One value a row. A treatment that is text or categorical may have several arms.
     controls : array_like
-        Numeric confounders, one column each.
+        Confounders, one column each. A row that lacks one is dropped unless the learners take it.
     learner : estimator, pair or dict, optional
         Anything with ``fit`` and ``predict``; or one for each role, as ``(outcome, treatment)``
-        or ``{"outcome": ..., "treatment": ...}``. None stands for a penalized spline model.
-    score : {"partial", "aipw"}
-        The partially linear model, or the doubly robust average effect of a binary treatment.
+        or ``{"outcome": ..., "treatment": ..., "instrument": ...}``. A list in a role is stacked,
+        and ``{"stack": [...]}`` serves every role. None stands for a stack of splines and trees.
+    score : {"partial", "aipw", "att"}
+        The partially linear model, the average effect, or the average effect on the treated.
+    instruments : array_like, optional
+        Instruments for the treatment, in the partially linear model.
+    weights : array_like, optional
+        Sampling weights.
+    predicted, label_prob : array_like, optional
+        The outcome's prediction on all rows, where ``endog`` is NaN on the unlabeled ones; and the
+        probabilities of a label, as in ``PPIOLS``.
 
     Examples
     --------
     >>> from sm_ppi import DML, datasets
     >>> data = datasets.curved_confounding(500, effect=1, rng=0)
     >>> model = DML(data["y"], data["d"], data[["x1", "x2"]])
-    >>> model.fit(n_repeats=5, n_subsamples=20, rng=0).params.round(1)
+    >>> model.fit(n_repeats=2, n_subsamples=10, rng=0).params.round(1)
     d    1.0
     dtype: float64
     """
 
+    formula: str | None = None
+    instruments: np.ndarray | None = None
+    instrument_names: Sequence[str] = ()
+    weights: np.ndarray | None = None
+    predicted: np.ndarray | None = None
+    about: Description | None = None  # of the labels and the predictions
+    is_weighted = False
+    n_incomplete = 0  # kept rows that lack a control
+
     def __init__(
-        self, endog: Any, treatment: Any, controls: Any, learner: Any = None, score: str = "partial"
+        self,
+        endog: Any,
+        treatment: Any,
+        controls: Any,
+        learner: Any = None,
+        score: str = "partial",
+        *,
+        instruments: Any = None,
+        weights: Any = None,
+        predicted: Any = None,
+        label_prob: Any = None,
     ) -> None:
-        self._set_up(inputs.from_arrays(endog, treatment, controls), learner, score)
+        inputs = {"endog": endog, "treatment": treatment, "controls": controls}
+        optional = {"instruments": instruments, "predicted": predicted}
+        inputs |= {name: values for name, values in optional.items() if values is not None}
+        options = _options(weights, predicted, label_prob)
+        self._set_up(partial(from_arrays, inputs, options), learner, score)
 
     @classmethod
     def from_formula(
@@ -61,56 +97,60 @@ class DML(NamedModel):
         controls: str | Sequence[str],
         learner: Any = None,
         score: str = "partial",
+        *,
+        weights: Any = None,
+        predicted: str | Mapping[str, str] | None = None,
+        label_prob: Any = None,
     ) -> "DML":
-        """Build the model from ``"outcome ~ treatment"`` and the controls' terms or column names.
+        """Build the model from ``"y ~ d"`` or ``"y ~ [d ~ z]"``, and the controls' terms or names.
+
+        ``weights``, ``predicted`` and ``label_prob`` name columns.
 
         >>> from sm_ppi import DML, datasets
         >>> data = datasets.binary_treatment(500, rng=0)
         >>> DML.from_formula("y ~ d", data, controls="x1 + C(x2 > 0)", score="aipw").control_names
         ['C(x2 > 0)[T.True]', 'x1']
         """
+        options = _options(weights, predicted, label_prob)
+        reader = FormulaReader(formula, data, controls, predicted, options, caller_namespace())
         model = cls.__new__(cls)
-        model._set_up(
-            inputs.from_formula(formula, data, controls, caller_namespace()), learner, score
-        )
+        model._set_up(reader.read, learner, score)
         model.formula = formula
         return model
 
-    def _set_up(self, variables: inputs.Variables, learner: Any, score: str) -> None:
-        if score not in ("partial", "aipw"):
-            raise ValueError(f"score must be 'partial' or 'aipw'; got {score!r}.")
-        given = learners_by_role(learner)
-        check_variables(variables)
-        outcome_name, treatment_name = variables.outcome_name, variables.treatment_name
-        super().__init__(Labels(outcome_name, [treatment_name], variables.is_pandas))
-        self.endog, self.treatment = variables.outcome, variables.treatment
-        if score == "aipw":
-            self.treatment = as_zero_one(self.treatment, treatment_name)
-        self.exog = self.treatment[:, None]
-        self.controls = variables.controls.copy(order="C")  # folds are gathered row by row
-        self.control_names, self.kept = variables.control_names, variables.kept
-
-        learners = (
-            prepare_learner(
-                "outcome", given["outcome"], Features(self.controls), self.endog, outcome_name
-            ),
-            prepare_learner(
-                "treatment",
-                given["treatment"],
-                Features(self.controls),
-                self.treatment,
-                treatment_name,
-            ),
-        )
-        self.score_name = score
+    def _set_up(self, read: Callable[[bool], Variables], learner: Any, score: str) -> None:
+        """``read(keep_gaps)`` keeps or drops the rows that lack a control."""
+        if score not in SCORES:
+            raise ValueError(f"score must be 'partial', 'aipw' or 'att'; got {score!r}.")
+        for keep_gaps in (True, False):
+            variables = read(keep_gaps)
+            features = Features(np.ascontiguousarray(variables.controls.values), variables.table)
+            check_variables(variables, features.filled)
+            treatment = coded_treatment(variables.treatment, score, variables.instruments)
+            learners = prepare_learners(learner, variables, treatment, features)
+            self.n_incomplete = int(features.is_missing.any(axis=1).sum())
+            if not self.n_incomplete or all(each.takes_missing for each in learners.values()):
+                break
+        names, is_pandas = variables.treatment.names, variables.is_pandas
+        super().__init__(Labels(variables.outcome_name, names, is_pandas))
+        self.endog, self.treatment, self.weights = variables.outcome, treatment, variables.weights
+        self.exog = treatment[:, None] if len(names) == 1 else variables.treatment.values
+        self.controls: Any = features.numbers
+        self.control_names, self.kept = variables.controls.names, variables.kept
+        if (instruments := variables.instruments) is not None:
+            self.instruments, self.instrument_names = instruments.values, instruments.names
+        if (prediction := variables.prediction) is not None:
+            self.predicted, self.about = prediction.values, prediction.about
+        self.score_name, self.is_weighted = score, self.weights is not None
         self.learner_names = {
-            each.role: "stack" if len(each.names) > 1 else each.names[0] for each in learners
+            role: "stack" if len(each.names) > 1 else each.names[0]
+            for role, each in learners.items()
         }
-        self._score: Score | None = (
-            DoublyRobust(*learners, propensity_bounds(self.treatment))
-            if score == "aipw"
-            else PartiallyLinear(*learners)
-        )
+        self._learners: dict[str, Learner] | None = learners
+        self._prediction: Prediction | None = prediction
+        self._origin = variables.origin
+        is_read = variables.table is not None and any(e.reads_table for e in learners.values())
+        self._table = variables.table.copy() if is_read else None  # type: ignore[union-attr]
 
     def fit(
         self,
@@ -119,6 +159,8 @@ class DML(NamedModel):
         n_repeats: int = 30,
         calibration: str | None = "rts",
         n_subsamples: int | None = None,
+        cov_type: str | None = None,
+        cov_kwds: Mapping[str, Any] | None = None,
         rng: Seed = None,
         n_jobs: int | None = None,
         progress: bool | None = None,
@@ -135,6 +177,11 @@ class DML(NamedModel):
             Rank-transformed subsampling, or None for the usual DML interval.
         n_subsamples : int, optional
             Subsamples for the calibration; 100 by default. More make the standard error steadier.
+        cov_type : {"HC0", "HC3", "cluster"}, optional
+            The last two have the PPI models' small-sample method. ``"HC0"`` is the default only
+            for one effect under "partial" or "aipw", with no weights, instruments or prediction.
+        cov_kwds : dict, optional
+            ``{"groups": ids}``: a column's name, or an array over all rows.
         rng : int or numpy.random.Generator, optional
             Fixes the splits, the subsamples and every learner whose ``random_state`` is None.
         n_jobs : int, optional
@@ -150,42 +197,63 @@ class DML(NamedModel):
         d    0.04
         dtype: float64
         """
-        if self._score is None:
+        if self._learners is None:
             raise ValueError("saved results keep no learners. Build the model again to refit it.")
         n_folds = checked_count(n_folds, "n_folds", 2)
         n_repeats = checked_count(n_repeats, "n_repeats", 1)
-        n_subsamples = _checked_n_subsamples(calibration, n_subsamples)
-        sample, name = Sample.of(self.endog, self.treatment, self.controls), self.exog_names[0]
-        check_enough_rows(sample, name, n_folds, calibrated=n_subsamples > 0)
-        problem = Problem(sample, self._score, name, n_folds, resolve_seed(rng))
+        n_subsamples = checked_n_subsamples(calibration, n_subsamples)
+        settings, groups = checked_covariance(cov_type, cov_kwds, self._is_classic)
+        sample = self._sample(None if groups is None else cluster_codes(self._origin, groups))
+        check_enough_rows(sample, self.exog_names[0], n_folds, calibrated=n_subsamples > 0)
+        score = score_named(self.score_name, self.treatment, len(self.exog_names) + 1)
+        problem = Problem(
+            sample,
+            Recipe(score, self._learners, n_folds),
+            settings.covariance,
+            [*self.exog_names, *self.instrument_names],
+            resolve_seed(rng),
+        )
         estimation = estimate(problem, n_repeats, n_subsamples, n_jobs, progress)
-
-        results = DMLResults(self, estimation, n_folds, problem.seed)
-        predicted = estimation.predictions["treatment"]
-        if isinstance(self._score, DoublyRobust):
-            results.propensity_bounds = self._score.bounds
-            results.clipped_share = clipped_share(self._score, predicted)
-            results.warning = overlap_warning(self._score, self.treatment, predicted[0], name)
-        else:
-            results.warning = leverage_warning(self.treatment - predicted, self.kept, name)
-        if results.warning:
-            warnings.warn(results.warning, stacklevel=2)
+        results = DMLResults(self, problem, settings, estimation)
+        for message in results.warning.splitlines() if results.warning else ():
+            warn_caller(message)
         return DMLResultsWrapper(results)
 
+    @property
+    def _is_classic(self) -> bool:
+        extras = self.instruments, self.weights, self.predicted
+        is_one_effect = len(self.exog_names) == 1 and self.score_name != "att"
+        return is_one_effect and all(each is None for each in extras)
+
+    def _sample(self, groups: np.ndarray | None) -> Sample:
+        features, prediction = Features(self.controls, self._table), self._prediction
+        sample = Sample(
+            outcome=self.endog,
+            treatment=self.treatment,
+            controls=features,
+            arms=arms_of(self.treatment, is_factor=len(self.exog_names) > 1),
+            instruments=self.instruments,
+            weights=self.weights,
+            predicted=self.predicted,
+            label_prob=None if prediction is None else prediction.label_prob,
+            groups=groups,
+        )
+        if prediction is not None:
+            names = [*self.exog_names, *self.instrument_names, *self.control_names]
+            parts = self.exog, self.instruments, features.filled
+            values = np.hstack([each for each in parts if each is not None])
+            names += ["which controls are missing"] * (values.shape[1] - len(names))
+            sample = with_checked_labels(sample, prediction, Columns(values, names))
+        return sample.in_order_of_values()
+
     def _without(self, *names: str) -> "DML":
+        """A copy without these, or what only a new fit needs."""
         bare = copy.copy(self)
-        bare.__dict__.update(dict.fromkeys(names))
+        bare.__dict__ |= dict.fromkeys(["_learners", "_prediction", "_origin", "_table", *names])
         return bare
 
 
-def _checked_n_subsamples(calibration: str | None, n_subsamples: int | None) -> int:
-    """Zero stands for no calibration."""
-    if calibration not in ("rts", None):
-        raise ValueError(f"calibration must be 'rts' or None; got {calibration!r}.")
-    if calibration is None:
-        if n_subsamples is not None:
-            warnings.warn("n_subsamples has no use with calibration=None.", stacklevel=3)
-        return 0
-    if n_subsamples is None:
-        return DEFAULT_N_SUBSAMPLES
-    return checked_count(n_subsamples, "n_subsamples", LEAST_N_SUBSAMPLES)
+def _options(weights: Any, predicted: Any, label_prob: Any) -> Options:
+    if label_prob is not None and predicted is None:
+        raise ValueError("label_prob needs predicted=, the outcome's prediction on all rows.")
+    return Options(weights, label_prob)

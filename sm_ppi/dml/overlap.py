@@ -2,7 +2,15 @@
 
 import numpy as np
 
-from sm_ppi.dml.scores import PROPENSITY_MARGIN, DoublyRobust, Score
+from sm_ppi.dml.sample import Sample
+from sm_ppi.dml.scores import (
+    PROPENSITY_MARGIN,
+    DoublyRobust,
+    OnTheTreated,
+    Predictions,
+    Score,
+    instrument_keys,
+)
 
 LEAST_UNEXPLAINED_SHARE = 1e-4
 # A constant effect needs both arms somewhere: in this many rows for each row of the smaller arm.
@@ -16,53 +24,67 @@ CONVINCING_COUNT = 25
 WARNED_WEIGHT_OF_ONE_ROW = 0.5
 
 
-def check_overlap(score: Score, treatment: np.ndarray, predicted: np.ndarray, name: str) -> None:
-    """Refuse a treatment that its out-of-fold predictions leave no room to vary."""
-    if np.mean((treatment - predicted) ** 2) < LEAST_UNEXPLAINED_SHARE * treatment.var():
-        raise ValueError(
-            f"no overlap: the controls predict {name!r} all but exactly, so its effect cannot be "
-            "told from theirs. Drop the controls that determine it."
-        )
-    if len(np.unique(treatment)) > 2:
-        return
-    treated = treatment == treatment.max()
+def check_overlap(
+    score: Score, sample: Sample, predictions: Predictions, names: list[str], thorough: bool
+) -> None:
+    """Refuse a treatment or an instrument that its predictions leave no room to vary."""
+    columns = _treatment_columns(score, sample.treatment, predictions["treatment"])
+    n_treatments = len(columns)
+    if sample.instruments is not None:
+        expected = (predictions[key] for key in instrument_keys(sample.instruments.shape[1]))
+        columns += zip(sample.instruments.T, expected, strict=True)
+    titles = _titles(score, names)
+    for at, ((values, predicted), name) in enumerate(zip(columns, titles, strict=True)):
+        if np.mean((values - predicted) ** 2) < LEAST_UNEXPLAINED_SHARE * values.var():
+            raise ValueError(
+                f"no overlap: the controls predict {name} all but exactly, so its effect cannot be "
+                "told from theirs. Drop the controls that determine it."
+            )
+        if thorough and len(np.unique(values)) == 2:
+            needs_both = isinstance(score, DoublyRobust) and at < n_treatments
+            _check_two_arms(score, values == values.max(), predicted, name, needs_both)
+
+
+def _check_two_arms(
+    score: Score, treated: np.ndarray, predicted: np.ndarray, name: str, needs_both: bool
+) -> None:
     mixed_share = 1 - sum(_one_arm_shares(treated, predicted, least_expected=0))
     if mixed_share < LEAST_MIXED_ROWS * min(treated.mean(), 1 - treated.mean()):
         raise ValueError(
-            f"no overlap: the controls separate the two values of {name!r}, so its effect cannot "
+            f"no overlap: the controls separate the two values of {name}, so its effect cannot "
             "be told from theirs. Drop the controls that determine it."
         )
-    share = max(_one_arm_shares(treated, predicted, CONVINCING_COUNT))
-    if isinstance(score, DoublyRobust) and share >= REFUSED_SHARE:
+    if needs_both and (share := _unmatched_share(score, treated, predicted)) >= REFUSED_SHARE:
         raise ValueError(
-            f"no overlap: the controls single out {share:.0%} of the rows, among which {name!r} "
-            "all but never varies, so the data says nothing of their effect. Keep the rows that "
-            "could have got either treatment, or use score='partial'."
+            f"no overlap: the controls single out {share:.0%} of the {_whom(score)}, among which "
+            f"{name} all but never varies, so the data says nothing of their effect. Keep the "
+            "rows that could have got either treatment, or use score='partial'."
         )
 
 
 def overlap_warning(
-    score: DoublyRobust, treatment: np.ndarray, propensity: np.ndarray, name: str
+    score: DoublyRobust, treatment: np.ndarray, propensity: np.ndarray, names: list[str]
 ) -> str | None:
     """What to tell the user when overlap is poor, but not so poor as to be refused."""
-    shares = _one_arm_shares(treatment == 1, propensity, CONVINCING_COUNT)
-    share = max(clipped_share(score, propensity), *shares)
+    columns = _treatment_columns(score, treatment, propensity)
+    shares = [_unmatched_share(score, values == 1, chances) for values, chances in columns]
+    share = max(clipped_share(score, treatment, propensity[None]), *shares)
     if share < WARNED_SHARE:
         return None
+    name = _titles(score, names)[int(np.argmax(shares))]
     return (
-        f"poor overlap: {share:.0%} of the rows seem all but certain of their value of {name!r}, "
-        "so the estimate may be biased. Use a smoother treatment learner, keep the rows that "
-        "could have got either treatment, or use score='partial'."
+        f"poor overlap: {share:.0%} of the {_whom(score)} seem all but certain of their value of "
+        f"{name}, so the estimate may be biased. Use a smoother treatment learner, keep the rows "
+        "that could have got either treatment, or use score='partial'."
     )
 
 
-def leverage_warning(residuals: np.ndarray, kept: np.ndarray, name: str) -> str | None:
+def leverage_warning(squares: np.ndarray, kept: np.ndarray, name: str) -> str | None:
     """The partial score fits a row with a huge treatment residual exactly, whatever its outcome."""
-    weights = np.einsum("ij,ij->j", residuals, residuals)
-    share = weights.max() / weights.sum()
+    share = squares.max() / squares.sum()
     if share < WARNED_WEIGHT_OF_ONE_ROW:
         return None
-    position = np.flatnonzero(kept)[weights.argmax()]
+    position = np.flatnonzero(kept)[squares.argmax()]
     return (
         f"one row decides the estimate: the row at position {position} holds {share:.0%} of the "
         f"variation in {name!r} that the controls leave. Look there for an outlier in the "
@@ -70,8 +92,36 @@ def leverage_warning(residuals: np.ndarray, kept: np.ndarray, name: str) -> str 
     )
 
 
-def clipped_share(score: DoublyRobust, propensity: np.ndarray) -> float:
-    return float(np.mean(np.clip(propensity, *score.bounds) != propensity))
+def clipped_share(score: DoublyRobust, treatment: np.ndarray, propensities: np.ndarray) -> float:
+    """Of the rows that the effect is averaged over. ``propensities`` has a row for each repeat."""
+    is_clipped = np.clip(propensities, *score.bounds) != propensities
+    if isinstance(score, OnTheTreated):
+        return float(is_clipped[:, treatment == 1].mean())
+    return float(is_clipped.reshape(len(is_clipped), len(treatment), -1).any(axis=2).mean())
+
+
+def _treatment_columns(
+    score: Score, treatment: np.ndarray, predicted: np.ndarray
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    if score.n_arms == 2:
+        return [(treatment, predicted)]
+    return [(1.0 * (treatment == arm), chances) for arm, chances in enumerate(predicted.T)]
+
+
+def _titles(score: Score, names: list[str]) -> list[str]:
+    return ["the base arm"] * (score.n_arms > 2) + [repr(name) for name in names]
+
+
+def _whom(score: Score) -> str:
+    return "treated rows" if isinstance(score, OnTheTreated) else "rows"
+
+
+def _unmatched_share(score: Score, treated: np.ndarray, propensity: np.ndarray) -> float:
+    """The effect on the treated needs no counterpart for rows that are never treated."""
+    never, always = _one_arm_shares(treated, propensity, CONVINCING_COUNT)
+    return (
+        min(always / treated.mean(), 1) if isinstance(score, OnTheTreated) else max(never, always)
+    )
 
 
 def _one_arm_shares(

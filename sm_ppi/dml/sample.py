@@ -1,56 +1,134 @@
 """The rows of a treatment study, and how they are dealt into folds and subsamples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from sm_ppi.sampling.units import Units
+from sm_ppi.learning.features import Features
+from sm_ppi.sampling.units import Clusters, Units
+
+PER_ROW = ("outcome", "treatment", "instruments", "weights", "predicted", "label_prob", "arms")
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Outcome, treatment and controls, with what a fair deal of the rows needs.
+    """``treatment`` is a number, or with several arms the arm's position, from 0.
 
-    ``order`` lists the rows by their values, so that a seed deals the same rows together however
-    the data was sorted. ``uncommon`` marks the rows that every hand must get its share of.
+    ``arms`` numbers the kinds of row that every fold must get its share of. ``groups`` numbers the
+    clusters from 0. ``order`` lists the rows by their values, so that a seed deals the same rows
+    together however the data was sorted.
     """
 
     outcome: np.ndarray
     treatment: np.ndarray
-    controls: np.ndarray
-    order: np.ndarray
-    uncommon: np.ndarray
-
-    @classmethod
-    def of(cls, outcome: np.ndarray, treatment: np.ndarray, controls: np.ndarray) -> "Sample":
-        order = _order_by_value(outcome, treatment, controls)
-        return cls(outcome, treatment, controls, order, _off_the_majority_value(treatment))
+    controls: Features
+    arms: np.ndarray
+    instruments: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    predicted: np.ndarray | None = None
+    label_prob: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    order: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.outcome)
 
-    def take(self, rows: np.ndarray) -> "Sample":
-        parts = self.outcome[rows], self.treatment[rows], self.controls[rows]
-        return Sample(*parts, np.arange(len(rows)), self.uncommon[rows])
+    @cached_property
+    def n_units(self) -> int:
+        return len(self) if self.groups is None else int(self.groups.max()) + 1
 
-    def shuffled(self, rng: np.random.Generator) -> np.ndarray:
-        """The rows in random order, uncommon ones last: every k-th row is a stratified draw."""
-        return np.argsort(Units(len(self)).shuffled(self.order, self.uncommon, rng))
+    @property
+    def noun(self) -> str:
+        return "rows" if self.groups is None else "clusters"
+
+    @cached_property
+    def is_labeled(self) -> np.ndarray:
+        return ~np.isnan(self.outcome)
+
+    def by_unit(self, values: np.ndarray) -> np.ndarray:
+        """Add up a number over each cluster's rows."""
+        return values if self.groups is None else np.bincount(self.groups, values, self.n_units)
+
+    def sandwich(self, influence: np.ndarray) -> np.ndarray:
+        """The plain covariance, from the rows' influences."""
+        of_units = np.array([self.by_unit(each) for each in influence.T])
+        return of_units @ of_units.T
+
+    def count_units(self, flags: np.ndarray) -> int:
+        return int(np.count_nonzero(self.by_unit(flags)))
+
+    def units_in_each_arm(self, labeled: bool = False) -> list[int]:
+        rows = self.is_labeled if labeled else True
+        return [self.count_units((self.arms == arm) & rows) for arm in range(self.arms.max() + 1)]
+
+    def take(self, rows: np.ndarray) -> "Sample":
+        parts = {name: own[rows] for name in PER_ROW if (own := getattr(self, name)) is not None}
+        if self.groups is not None:
+            parts["groups"] = np.unique(self.groups[rows], return_inverse=True)[1]
+        return Sample(controls=self.controls.take(rows), **parts)
+
+    def in_order_of_values(self) -> "Sample":
+        return replace(self, order=_order_by_value(self))
+
+    def places(self, rng: np.random.Generator) -> np.ndarray:
+        """Each row's unit's place in a random order, in which every k-th is a stratified draw."""
+        return self._units.shuffled(*self._order_and_strata, rng)
 
     def draw_folds(self, n_folds: int, rng: np.random.Generator) -> np.ndarray:
-        return Units(len(self)).folds(n_folds, self.order, self.uncommon, rng)
+        return self._units.folds(n_folds, *self._order_and_strata, rng)
+
+    def final_weights(self, folds: np.ndarray) -> np.ndarray | None:
+        """Folds count alike though one may have a cluster more, as in Chiang et al. (2022)."""
+        if self.groups is None:
+            return self.weights
+        counts = np.bincount(self.unit_folds(folds))
+        return (counts.mean() / counts)[folds] * (1 if self.weights is None else self.weights)
+
+    def unit_folds(self, folds: np.ndarray) -> np.ndarray:
+        if self.groups is None:
+            return folds
+        of_units = np.empty(self.n_units, folds.dtype)
+        of_units[self.groups] = folds
+        return of_units
+
+    @property
+    def _units(self) -> Units:
+        if self.groups is None:
+            return Units(len(self))
+        return Clusters(self.n_units, self.n_units, self.groups)
+
+    @property
+    def _order_and_strata(self) -> tuple[np.ndarray, np.ndarray]:
+        order = np.arange(len(self)) if self.order is None else self.order
+        if self.predicted is None:
+            return order, self.arms
+        return order, self.arms + (int(self.arms.max()) + 1) * self.is_labeled
 
 
-def _order_by_value(outcome: np.ndarray, treatment: np.ndarray, controls: np.ndarray) -> np.ndarray:
+def arms_of(treatment: np.ndarray, is_factor: bool) -> np.ndarray:
+    """Arms by falling size. A number has two if half of the rows share a value, as with no dose."""
+    values, codes, counts = np.unique(treatment, return_inverse=True, return_counts=True)
+    if is_factor:
+        return np.argsort(np.argsort(-counts, kind="stable")).astype(np.int16)[codes]
+    is_usual = treatment == values[counts.argmax()]
+    return (~is_usual & (2 * counts.max() >= len(treatment))).astype(np.int16)
+
+
+def _order_by_value(sample: Sample) -> np.ndarray:
+    outcome, treatment = sample.outcome, sample.treatment
+    if sample.predicted is not None:
+        outcome = np.where(sample.is_labeled, outcome, sample.predicted)
     order = np.lexsort((outcome, treatment))
-    tied = (np.diff(outcome[order]) == 0) & (np.diff(treatment[order]) == 0)
-    # Each key costs a sort, so the controls join only when they are needed.
-    return np.lexsort((*controls.T, outcome, treatment)) if tied.any() else order
-
-
-def _off_the_majority_value(treatment: np.ndarray) -> np.ndarray:
-    """The smaller arm of a binary treatment, or the dosed rows where most get no dose."""
-    values, counts = np.unique(treatment, return_counts=True)
-    if 2 * counts.max() < len(treatment):
-        return np.zeros(len(treatment), bool)
-    return treatment != values[counts.argmax()]
+    is_new = (np.diff(outcome[order]) != 0) | (np.diff(treatment[order]) != 0)
+    if not is_new.all():  # each key costs a sort, so the others join only when they are needed
+        others = sample.weights, sample.predicted, sample.instruments, sample.controls.filled
+        keys = np.column_stack([*(own for own in others if own is not None), outcome, treatment])
+        order = np.lexsort(keys.T)
+        is_new = np.diff(keys[order], axis=0).any(axis=1)
+    if sample.groups is None:
+        return order
+    # Clusters may share their first row, so they are told apart by all their rows' ranks.
+    ranks = np.empty(len(order))
+    ranks[order] = np.r_[1, 1 + is_new.cumsum()]
+    return np.lexsort([sample.by_unit(ranks**power)[sample.groups] for power in (2, 1)])

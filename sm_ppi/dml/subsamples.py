@@ -4,15 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sm_ppi.dml.crossfit import CrossFit, cross_fit, instability
+from sm_ppi.dml.crossfit import CrossFit, Recipe, instability
 from sm_ppi.dml.sample import Sample
-from sm_ppi.dml.scores import Score
 from sm_ppi.learning.subsampling import Round, default_subsample_size, stream
 
 # Below these sizes a learner behaves too little as it does on the full sample.
 WANTED_ROWS = 150
 WANTED_ROWS_PER_CONTROL = 5
-WANTED_UNCOMMON_ROWS = 25
+WANTED_UNITS_PER_ARM = 25
 LEAST_ROWS_PER_FOLD = 2
 # Instability is an average over rows, so a few subsamples measure it well.
 ROUNDS_WITH_A_SECOND_SPLIT = 10
@@ -21,38 +20,46 @@ ROUNDS_WITH_A_SECOND_SPLIT = 10
 @dataclass(frozen=True)
 class SubsampleFit:
     round: int
-    rows: np.ndarray
+    units: np.ndarray  # their numbers in the full sample
     fit: CrossFit
+    bse: float
     instability: float  # NaN unless the subsample was split twice
 
 
 def subsample_size(sample: Sample, n_folds: int) -> int:
-    """About n / log n rows, raised to what the learners need, and at most half of the sample."""
-    nobs, n_controls = sample.controls.shape
+    """In units: about n / log n rows, raised to what the learners need, and at most half."""
     wanted = max(
-        default_subsample_size(nobs),
         WANTED_ROWS,
-        WANTED_ROWS_PER_CONTROL * n_controls,
+        WANTED_ROWS_PER_CONTROL * sample.controls.is_missing.shape[1],
         LEAST_ROWS_PER_FOLD * n_folds,
     )
-    per_round = nobs // wanted
-    if sample.uncommon.any():
-        per_round = min(per_round, sample.uncommon.sum() // max(WANTED_UNCOMMON_ROWS, n_folds))
-    return nobs // max(int(per_round), 2)
+    per_round = min(
+        len(sample) // default_subsample_size(len(sample)),
+        int(sample.is_labeled.sum()) // wanted,
+        min(sample.units_in_each_arm(labeled=True)) // max(WANTED_UNITS_PER_ARM, n_folds),
+    )
+    return sample.n_units // max(per_round, 2)
 
 
-def fit_round(sample: Sample, score: Score, n_folds: int, plan: Round) -> list[SubsampleFit]:
-    """Cross-fit the round's subsamples. Unlike ``Round.draw``, this stratifies by treatment."""
+def fit_round(sample: Sample, recipe: Recipe, plan: Round) -> list[SubsampleFit]:
+    """Cross-fit the round's subsamples. Unlike ``Round.draw``, this stratifies."""
     rng = stream(plan.seed, 1, plan.number)
-    shuffled = sample.shuffled(rng)
-    step = plan.nobs // plan.size
+    places = sample.places(rng)
+    shuffled = np.argsort(places, kind="stable")
+    hands = places[shuffled] % (plan.nobs // plan.size)
     fits = []
-    for start in range(plan.count):
-        rows = shuffled[start::step]
+    for hand in range(plan.count):
+        rows = shuffled[hands == hand]
         subsample = sample.take(rows)
-        fit = cross_fit(subsample, score, n_folds, rng)
+        fit = recipe.cross_fit(subsample, rng)
         change = np.nan
-        if start == 0 and plan.number < ROUNDS_WITH_A_SECOND_SPLIT:
-            change = instability([fit, cross_fit(subsample, score, n_folds, rng)])
-        fits.append(SubsampleFit(plan.number, rows, fit, change))
+        if hand == 0 and plan.number < ROUNDS_WITH_A_SECOND_SPLIT:
+            change = instability([fit, recipe.cross_fit(subsample, rng)])
+        units, variance = rows, fit.variance
+        if sample.groups is not None:
+            # G clusters alone give a t statistic the variance G / (G - 3). The full sample's
+            # degrees of freedom allow for that, so the calibration must not count it again.
+            units = np.unique(sample.groups[rows])
+            variance *= len(units) / (len(units) - 3)
+        fits.append(SubsampleFit(plan.number, units, fit, np.sqrt(variance), change))
     return fits

@@ -1,11 +1,12 @@
 """One estimator, copied and seeded for every fit, that predicts a conditional mean."""
 
 import inspect
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from sm_ppi.learning.default_stack import Splines
 from sm_ppi.learning.features import Features, Form
 from sm_ppi.learning.seeding import Seeder
 
@@ -14,12 +15,13 @@ OVERSHOOT = 0.25  # of the training range, that a default candidate may predict 
 
 @dataclass(frozen=True)
 class Split:
-    """Positions of the rows to learn from and to predict, and the former's target and weights."""
+    """Positions of the rows to learn from and to predict, and what is known of the former."""
 
     train: np.ndarray
     test: np.ndarray
     target: np.ndarray
     weights: np.ndarray | None = None
+    groups: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class Candidate:
         """Rows x levels. A regressor learns each level's indicator."""
         flags = split.target[:, None] == levels
         if self.levels is None:
-            splits = (Split(split.train, split.test, 1.0 * f, split.weights) for f in flags.T)
+            splits = (replace(split, target=1.0 * each) for each in flags.T)
             return np.column_stack([self.mean(features, each, rng) for each in splits])
         chances, is_seen = np.zeros((len(split.test), len(levels))), flags.any(axis=0)
         chances[:, is_seen] = 1
@@ -74,11 +76,15 @@ class Candidate:
     def _fitted(
         self, features: Features, split: Split, target: np.ndarray, rng: np.random.Generator
     ) -> Any:
-        estimator, train, options = self.seeder.copy(rng), split.train, {}
+        estimator, train = self.seeder.copy(rng), split.train
+        options: dict[str, Any] = {}
+        if isinstance(estimator, Splines):
+            estimator.clusters = split.groups
         if split.weights is not None and self.weight_keyword:
             options[self.weight_keyword] = split.weights / split.weights.mean()
         elif split.weights is not None:
-            drawn = _drawn_by_weight(split.weights, rng)
+            order = np.lexsort((split.weights, target))  # so that the rows' own order matters less
+            drawn = order[_drawn_by_weight(split.weights[order], rng)]
             if self.levels is not None:  # no class may go missing
                 lost = np.setdiff1d(target, target[drawn])
                 drawn = np.r_[drawn, np.flatnonzero(np.isin(target, lost))]

@@ -29,10 +29,12 @@ def cross_predict(
     folds: np.ndarray,
     rng: np.random.Generator,
     weights: np.ndarray | None = None,
+    groups: np.ndarray | None = None,
 ) -> CrossPrediction:
     """Predict every row. Those whose ``target`` is NaN are not learned from.
 
     The shares are fitted to all folds at once ("short-stacking"), which needs no inner folds.
+    ``groups`` numbers the clusters, which ``folds`` must keep whole.
     """
     is_known = ~np.isnan(target)
     truth = target if learner.levels is None else 1.0 * (target[:, None] == learner.levels)
@@ -44,7 +46,8 @@ def cross_predict(
                 f"one fold holds all the rows that the {learner.role} learner could learn from. "
                 "Use more rows, or more clusters."
             )
-        split = Split(train, test, target[train], None if weights is None else weights[train])
+        known = (None if own is None else own[train] for own in (weights, groups))
+        split = Split(train, test, target[train], *known)
         for own, candidate in zip(predictions, learner.candidates, strict=True):
             own[test] = _predicted(learner, candidate, features, split, rng)
     if len(predictions) == 1:

@@ -11,6 +11,7 @@ import numpy as np
 from sm_ppi.learning.features import distinct_columns
 from sm_ppi.learning.spline_ridge import (
     LineRidge,
+    LineRidgeClassifier,
     SplineRidge,
     SplineRidgeClassifier,
     in_effective_rows,
@@ -23,19 +24,28 @@ RULE_LEAVES = 4
 
 
 def default_candidates(is_binary: bool) -> dict[str, Any]:
-    kinds = {"splines": Splines, "index": IndexCurve, "rules": TreeRules, "trees": BoostedTrees}
+    kinds = {
+        "lines": Lines,
+        "splines": Splines,
+        "index": IndexCurve,
+        "rules": TreeRules,
+        "trees": BoostedTrees,
+    }
     return {name: kind(is_binary) for name, kind in kinds.items()}
 
 
 class Splines:
     """Curves in each control, and products of two. A 0/1 target's predictions are chances."""
 
+    kinds: tuple[Any, Any] = SplineRidge, SplineRidgeClassifier
+    clusters: np.ndarray | None = None  # of the rows to be fitted
+
     def __init__(self, is_binary: bool = False) -> None:
         self.is_binary = is_binary
 
     def fit(self, controls: np.ndarray, target: np.ndarray, sample_weight: Any = None) -> Self:
         self._find_features(controls, target, sample_weight)
-        spline = SplineRidgeClassifier() if self.is_binary else SplineRidge()
+        spline = self.kinds[self.is_binary](self.clusters)
         self.spline_: Any = spline.fit(self._features(controls), target, sample_weight)
         return self
 
@@ -50,11 +60,20 @@ class Splines:
         return controls
 
 
+class Lines(Splines):
+    """Ridge or logistic regression."""
+
+    kinds = LineRidge, LineRidgeClassifier
+
+
 class IndexCurve(Splines):
     """A curve in the linear prediction, which as products would take a term for every pair."""
 
     def _find_features(self, controls: np.ndarray, target: np.ndarray, weights: Any) -> None:
-        self.line_ = LineRidge().fit(controls, target, weights)
+        index = LineRidge(self.clusters).fit(controls, target, weights).predict(controls)[:, None]
+        # To the first line the curve was noise, so the line is fitted again without it.
+        bend = SplineRidge(self.clusters).fit(index, target, weights).predict(index) - index[:, 0]
+        self.line_ = LineRidge(self.clusters).fit(controls, target - bend, weights)
 
     def _features(self, controls: np.ndarray) -> np.ndarray:
         return self.line_.predict(controls)[:, None]
@@ -67,7 +86,7 @@ class TreeRules(Splines):
     """
 
     def _find_features(self, controls: np.ndarray, target: np.ndarray, weights: Any) -> None:
-        error = target - LineRidge().fit(controls, target, weights).predict(controls)
+        error = target - LineRidge(self.clusters).fit(controls, target, weights).predict(controls)
         self.trees_ = _Trees(
             controls,
             (target - target.mean()) / max(error.std(), 1e-6 * target.std()),

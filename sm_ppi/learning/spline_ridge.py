@@ -1,7 +1,7 @@
 """Lines, curves and interactions, each shrunk by as much as the data asks."""
 
 import numpy as np
-from scipy import linalg, special
+from scipy import linalg, sparse, special
 
 from sm_ppi.learning.spline_basis import AdditiveBasis, strongest_products
 
@@ -18,6 +18,16 @@ def in_effective_rows(weights: np.ndarray | None, n_rows: int) -> np.ndarray:
     return np.ones(n_rows) if weights is None else weights * weights.sum() / (weights @ weights)
 
 
+def _design_effects(scores: np.ndarray, groups: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+    """How much clusters add to the noise in each group of coefficients (Moulton's factor).
+
+    Without it, a curve in a control that is constant within clusters would learn them by heart.
+    """
+    adds_up = sparse.csc_array((np.ones(len(clusters)), clusters, np.arange(len(clusters) + 1)))
+    clustered, alone = (np.bincount(groups, (s**2).sum(axis=0)) for s in (adds_up @ scores, scores))
+    return np.maximum(clustered / np.maximum(alone, 1e-300), 1)
+
+
 class SplineRidge:
     """Ridge regression on an additive spline basis and the products that its residuals call for.
 
@@ -27,15 +37,21 @@ class SplineRidge:
     array([1.4])
     """
 
+    def __init__(self, clusters: np.ndarray | None = None) -> None:
+        self.clusters = clusters  # of the rows to be fitted, numbered from 0
+
     def fit(
         self, controls: np.ndarray, target: np.ndarray, sample_weight: np.ndarray | None = None
     ) -> "SplineRidge":
-        self._fit_least_squares(controls, target, in_effective_rows(sample_weight, len(target)))
+        weights = in_effective_rows(sample_weight, len(target))
+        self._fit_least_squares(controls, target, weights)
         return self
 
     def predict(self, controls: np.ndarray) -> np.ndarray:
-        features = self._with_products(self.basis_.expand(controls) - self.means_)
-        return features @ self.coef_ + self.intercept_
+        return self._features(controls) @ self.coef_ + self.intercept_
+
+    def _features(self, controls: np.ndarray) -> np.ndarray:
+        return self._with_products(self.basis_.expand(controls) - self.means_)
 
     def _fit_least_squares(
         self, controls: np.ndarray, target: np.ndarray, weights: np.ndarray
@@ -77,6 +93,9 @@ class SplineRidge:
             noise = squared_error / max(n_rows - 1 - used.sum(), 1)
             signal = np.bincount(groups, coef**2) + noise / MOST_PENALTY**2
             penalty = noise * np.bincount(groups, used) / signal
+            if self.clusters is not None:
+                scores = features * (target - features @ coef)[:, None]
+                penalty *= _design_effects(scores, groups, self.clusters)
             self.penalty_ = penalty.clip(LEAST_PENALTY, MOST_PENALTY)[groups]
         self.coef_ = np.linalg.solve(gram + np.diag(self.penalty_), moment)
         self.intercept_ = level - means @ self.coef_
@@ -122,17 +141,18 @@ class SplineRidgeClassifier(SplineRidge):
 class LineRidge(SplineRidge):
     """The lines alone, under one penalty."""
 
-    def fit(
-        self, controls: np.ndarray, target: np.ndarray, sample_weight: np.ndarray | None = None
-    ) -> "LineRidge":
+    def _fit_least_squares(
+        self, controls: np.ndarray, target: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
         self.means_ = controls.mean(axis=0)
         self.scales_ = np.where(np.ptp(controls, axis=0) > 0, controls.std(axis=0), np.inf)
-        lines, weights = self._lines(controls), in_effective_rows(sample_weight, len(target))
+        lines = self._features(controls)
         self._fit_ridge(lines, np.zeros(lines.shape[1], int), target, weights)
-        return self
+        return lines
 
-    def predict(self, controls: np.ndarray) -> np.ndarray:
-        return self._lines(controls) @ self.coef_ + self.intercept_
-
-    def _lines(self, controls: np.ndarray) -> np.ndarray:
+    def _features(self, controls: np.ndarray) -> np.ndarray:
         return (controls - self.means_) / self.scales_
+
+
+class LineRidgeClassifier(LineRidge, SplineRidgeClassifier):
+    """Logistic regression on the lines."""

@@ -5,7 +5,8 @@ from functools import partial
 import numpy as np
 
 from docs.studies.common import REAL_DATA
-from docs.studies.dml import bonus_model
+from docs.studies.dml import bonus_model, bonus_peer
+from docs.studies.dml_designs import DESIGNS
 from sm_ppi import DML, datasets
 from tests.benchmarks.case import Case
 
@@ -67,6 +68,16 @@ def on_bonus_data(learner_name):
     return lambda: bonus_model(learner).fit(rng=0, n_jobs=-1, progress=False), None
 
 
+def defaults_beside_forests():
+    return lambda: bonus_model().fit(rng=0, progress=False), lambda: bonus_peer(n_repeats=30).fit()
+
+
+def with_a_design(name):
+    design = DESIGNS[name]
+    data = design.draw(np.random.default_rng(0))
+    return lambda: design.model_of(data).fit(**ONE_CROSS_FIT, **design.fit), None
+
+
 CASES = [
     *(
         Case(
@@ -105,8 +116,20 @@ CASES = [
         )
         for nobs in (3000, 30_000)
     ),
+    *(
+        Case(f"DML, one cross-fit of the study's design: {name}", partial(with_a_design, name))
+        for name in ("50 clusters", "Instrument", "Three arms, aipw", "Predicted outcome")
+    ),
 ]
 if REAL_DATA:
+    CASES.append(
+        Case(
+            "DML, all defaults, bonus data, one core",
+            defaults_beside_forests,
+            peer="DoubleML, forests, 30 repeats",
+            target=4,
+        )
+    )
     CASES += [
         Case(f"DML, all defaults, bonus data, two cores, {name}", partial(on_bonus_data, name))
         for name in ("HistGradientBoostingRegressor", "RandomForestRegressor")

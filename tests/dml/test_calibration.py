@@ -81,8 +81,9 @@ def test_the_bonus_experiment_does_not_hinge_on_the_seed(real_data):
 
 
 def test_the_study_runs_in_quick_mode(capsys, monkeypatch):
-    monkeypatch.delenv("SM_PPI_DATA", raising=False)
-    study.main(["--quick"])
+    monkeypatch.setattr(study, "CONFOUNDING", {"Binary, aipw": study.designs.binary})
+    monkeypatch.setattr(study.designs, "DESIGNS", {"Weights": study.designs.DESIGNS["Weights"]})
+    study.main(["--quick", "--only", "slides", "hard", "repeats", "confounding", "designs"])
     printed = capsys.readouterr().out
     assert "n = 2000, K = 5" in printed
-    assert "| Binary, aipw | 500 |" in printed
+    assert "| Binary, aipw |" in printed and "| Weights |" in printed

@@ -32,7 +32,7 @@ def test_storage_order_and_empty_rows_change_nothing(score):
     empty = pd.DataFrame(np.nan, range(3), DATA.columns)
     messy = [
         DATA.sample(frac=1, random_state=0),
-        pd.concat([empty, DATA, DATA[:2].assign(x2=np.nan)]),
+        pd.concat([empty, DATA, DATA[:2].assign(d=np.nan)]),
         DATA.astype({"d": bool}),
         DATA.assign(d=DATA["d"].map({0: "control", 1: "drug"})),
     ]
@@ -42,7 +42,7 @@ def test_storage_order_and_empty_rows_change_nothing(score):
 
 
 def test_arrays_give_the_formulas_numbers_as_arrays():
-    rows = np.vstack([DATA, [1, 1, np.nan, 1]])
+    rows = np.vstack([DATA, [1, np.nan, 1, 1]])
     before = rows.copy()
     results = DML(rows[:, 0], rows[:, 1].tolist(), rows[:, 2:]).fit(**QUICK)
     assert type(results.params) is type(results.bse_uncorrected) is np.ndarray
@@ -107,7 +107,7 @@ NEVER_ON_THE_LEFT = LARGE.assign(d=LARGE["d"] * (LARGE["x1"] > -0.2))
         ("'d'.* (constant|one)", {"data": DATA.assign(d="drug")}),
         ("outcome 'y' is constant", {"data": DATA.assign(y=0)}),
         ("binary treatment, but 'x1'", {"formula": "y ~ x1", "controls": "x2", "score": "aipw"}),
-        ("makes 2 columns", {"data": DATA.assign(d=np.resize(list("abc"), 200))}),
+        ("makes 3 columns", {"formula": "y ~ bs(x1, 3)", "controls": "x2"}),
         ("one outcome and one treatment", {"formula": "y ~ d + x1"}),
         ("'d', which is the treatment", {"controls": "x1 + d:x2"}),
         ("'y', which is the outcome", {"controls": "x1 + np.exp(y)"}),
@@ -149,7 +149,8 @@ def test_a_constant_effect_needs_overlap_only_somewhere():
 def test_poor_overlap_is_reported():
     data = LARGE.assign(d=LARGE["d"] * (LARGE["x1"] > -0.7))
     with pytest.warns(UserWarning, match="poor overlap"):
-        results = fit(data, score="aipw")
+        model = DML.from_formula("y ~ d", data, "x1 + x2", score="aipw")
+        results = model.fit(n_repeats=1, calibration=None, rng=0)
     assert "poor overlap" in str(results.summary())
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 from sklearn.linear_model import LinearRegression
+from sklearn.tree import ExtraTreeRegressor
 from statsmodels.base.model import LikelihoodModelResults
 
 from sm_ppi import DML, datasets
@@ -66,7 +67,7 @@ def test_names_stay_text():
 
 @pytest.mark.parametrize("rng", [None, np.random.default_rng(0)])
 def test_the_reported_seed_repeats_the_fit(rng):
-    model = DML(DATA["y"], DATA["d"], DATA[["x1"]])
+    model = DML(DATA["y"], DATA["d"], DATA[["x1"]], ExtraTreeRegressor(max_depth=2))
     first = model.fit(**OPTIONS, rng=rng)
     assert str(model.fit(**OPTIONS, rng=first.seed).summary()) == str(first.summary())
 

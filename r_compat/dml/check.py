@@ -1,0 +1,101 @@
+"""Recompute DML from its out-of-fold predictions and its subsamples' fold estimates."""
+
+from typing import Any
+
+import numpy as np
+
+from r_compat.bridge import call, require
+from r_compat.coefficients import coefficient_rows
+from r_compat.ppi.check import _design, model_for_r
+from r_compat.report import EXACT, CrossCheck, compared
+from r_compat.sample import require_size, sample_for_r
+from sm_ppi.debias.unseen import possible_mistakes
+from sm_ppi.dml.final_stage import equation_of, final_samples
+from sm_ppi.dml.regression import Regression
+from sm_ppi.dml.sample import Sample
+from sm_ppi.learning.features import Features
+
+
+def check_dml(results: Any) -> CrossCheck:
+    if results.predictions is None:
+        raise ValueError("this needs the rows of data, which were removed. Fit the model again.")
+    require_size(results.nobs * results.n_repeats, len(results.params))
+    require("sandwich")
+    model, calibration = results.model, results.calibration
+    r = call(
+        "combine_repeats",
+        repeats=[_repeat(results, number) for number in range(results.n_repeats)],
+        subsamples=None if calibration is None else vars(calibration),
+        is_labeled=~np.isnan(model.endog),
+        groups=results.groups,
+        use_t=results.use_t,
+    )
+    rows, usual, terms = coefficient_rows(results, r), r["uncorrected"], model.exog_names
+    rows.append(
+        compared("uncorrected std.error", results.bse_uncorrected, usual, EXACT * usual, terms)
+    )
+    if model.instrument_names:
+        for name, value in zip(["partial R2", "F"], r["first_stage"], strict=True):
+            ours = results.first_stage[name]
+            rows.append(compared(f"first stage {name}", ours, value, EXACT * (1 + value), terms))
+    note = "R starts from the learners' out-of-fold predictions"
+    if calibration is not None:
+        rows.append(compared("fold correlation", results.fold_correlation, r["correlation"], EXACT))
+        note += ", and from the fold estimates of the subsamples"
+    return CrossCheck.of(rows, [note + "."])
+
+
+def _repeat(results: Any, number: int) -> dict[str, Any]:
+    model, settings = results.model, results.settings
+    given = {
+        "y": model.endog,
+        "predicted": results.predicted,
+        "d": model.treatment,
+        "z": model.instruments,
+        "w": model.weights,
+        "groups": results.groups,
+        "folds": results.folds[number],
+    }
+    r = call(
+        "dml_repeat",
+        data=given,
+        nuisance={key: values[number] for key, values in results.predictions.items()},
+        score=model.score_name,
+        jackknife=settings is not None and settings.covariance.is_jackknife,
+    )
+    if not results.degrees and results.predicted is None:
+        return r["fit"]
+    final = _as_ppi_in_r(results, r, given["folds"])
+    # Without a prediction the estimate stays the textbook's, which tests the regression's form.
+    taken = ["vcov", "own_df"] + ["estimate"] * (results.predicted is not None)
+    return r["fit"] | {name: final[name] for name in taken}
+
+
+def _as_ppi_in_r(results: Any, r: dict[str, Any], folds: np.ndarray) -> dict[str, Any]:
+    """R's final regression, through R's version of the PPI estimator and covariance."""
+    model, settings, own = results.model, results.settings, r["regression"]
+    sample = Sample(
+        outcome=model.endog,
+        treatment=model.treatment,
+        controls=Features(model.controls),
+        arms=np.zeros(results.nobs, int),
+        weights=model.weights,
+        predicted=results.predicted,
+        label_prob=results.label_prob,
+        groups=results.groups,
+    )
+    regression = Regression(own["y"], own["X"], own.get("Z"), len(own["y"]) // len(sample))
+    predicted = None if sample.is_labeled.all() else r["predicted"]
+    final, raw = final_samples(sample, regression, predicted, folds)
+    equation, shift = equation_of(regression), final.gold.endog - raw.gold.endog
+    mistakes = {
+        role: [{"y": m.endog + shift, "columns": final.gold.exog, "share": m.share} for m in each]
+        for role, each in vars(possible_mistakes(equation, raw)).items()
+    }
+    return call(
+        "fit_ppi",
+        data=sample_for_r(final),
+        design=_design(final, equation) | {"mistakes": mistakes},
+        model=model_for_r(equation, results),
+        settings=vars(settings) | {"is_adjusted": settings.covariance.is_adjusted},
+    )
