@@ -205,15 +205,13 @@ def test_a_table_changed_in_place_leaves_the_model_as_it_was(change):
     data, expected = DATA.copy(), fit("y ~ x", groups="name")
     model = PPIOLS.from_formula("y ~ x", data, "y_hat")
     CHANGES[change](data)
-    if change == "rescale" and pd.__version__ < "3":
-        with pytest.raises(ValueError, match="changed in place"):
-            model.fit()
-        return
     results = model.fit(cov_kwds={"groups": "name"})
     assert_same_fit(results, expected)
     pd.testing.assert_series_equal(results.predict(), expected.predict())
     pd.testing.assert_frame_equal(results.compare().bse, expected.compare().bse)
     data["late"] = data["name"]
+    if change == "rescale" and pd.__version__ < "3":  # it goes unseen, and the rows still line up
+        return assert_same_fit(model.fit(cov_kwds={"groups": "late"}), expected)
     for groups in ("late", data["name"].to_numpy(), data["name"]):
         with pytest.raises(ValueError, match=r"sorted or changed|index of 'name' differs"):
             model.fit(cov_kwds={"groups": groups})
