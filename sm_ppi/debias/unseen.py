@@ -39,7 +39,7 @@ def possible_mistakes(equation: Equation, sample: Sample) -> Mistakes:
     if endog.min() == endog.max():  # no event, or nothing else
         outcome = [Mistake(1 - endog, None, 1.0)]
     if sample.about.outcome_is_predicted:
-        predicted = outcome or of_outcome(endog, extreme_values(endog, sample.proxy.endog))
+        predicted = outcome or of_outcome(endog, extreme_values(endog, sample.closest_prediction))
     return Mistakes(outcome, predicted, [each for each in sample.mistakes if each.exog is not None])
 
 

@@ -13,7 +13,11 @@ _PLAINLY_REVERSED = -3.0  # a correlation, in standard errors
 
 
 def probability_terms(
-    factors: Iterable[Factor], labeled: pd.DataFrame, gold: str, prediction: str
+    factors: Iterable[Factor],
+    labeled: pd.DataFrame,
+    gold: str,
+    prediction: str,
+    may_reverse: bool = False,
 ) -> dict[str, bool]:
     """The yes/no terms that take the prediction as a probability, and if of being false."""
     factors = [factor for factor in factors if gold in factor.columns]
@@ -55,7 +59,8 @@ def probability_terms(
         if is_binary:  # the prediction is the chance of a 1, whatever the term makes of it
             terms[factor.code] = bool((is_true != as_floats(rows[gold], gold)).all())
         else:
-            _require_same_direction(factor, is_true, guesses, prediction)
+            if not may_reverse:
+                _require_same_direction(factor, is_true, guesses, prediction)
             terms[factor.code] = False
     return terms
 

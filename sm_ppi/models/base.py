@@ -14,6 +14,7 @@ from sm_ppi.numerics.linalg import whitening
 from sm_ppi.results.coefficients import CoefficientWrapper
 from sm_ppi.results.ppi import PPIResults
 from sm_ppi.sampling.absorb import absorbed_design
+from sm_ppi.sampling.combination import combined, for_method, uncombined
 from sm_ppi.sampling.design import (
     Design,
     design_of,
@@ -21,6 +22,7 @@ from sm_ppi.sampling.design import (
     unmet_weight,
     without_gross_predictions,
 )
+from sm_ppi.sampling.giveaways import require_even_gaps
 from sm_ppi.sampling.labeling import estimated_probabilities
 from sm_ppi.sampling.model import SampleModel
 from sm_ppi.sampling.randomness import require_even_missingness, require_random_labels
@@ -48,7 +50,8 @@ class PPIModel(SampleModel):
         if not sample.absorbed:  # refuse collinear terms now rather than when fitting
             whitening(self.exog, sample.gold.weights, sample.about.regressors)
         if sample.about.label_prob == "estimate" and sample.label_prob is None:
-            self._sample = replace(sample, label_prob=estimated_probabilities(sample))
+            chances = estimated_probabilities(uncombined(sample, with_unlabeled=True))
+            self._sample = combined(replace(sample, label_prob=chances))
         self.unmet_weight = unmet_weight(self.sample)
 
     def fit(
@@ -94,6 +97,8 @@ class PPIModel(SampleModel):
             sample = sample.origin.clustered(sample, groups)
         elif settings.clusters:
             sample = sample.origin.coded(sample, *sample.absorbed[0], settings.clusters)
+        if settings.clusters:
+            sample = combined(sample)
         results = self.solve(equation, sample, settings)[0]
         if results.warning:
             warnings.warn(results.warning, stacklevel=3)
@@ -103,8 +108,9 @@ class PPIModel(SampleModel):
         self, equation: Equation, sample: Sample, settings: Settings
     ) -> tuple[PPIResults, Design, Estimate]:
         """Fit checked settings. The results keep neither the design nor the units' changes."""
-        method, design = settings.estimator, design_of(sample)
-        design = replace(design, unmet_weight=self.unmet_weight)
+        method = settings.estimator
+        sample = for_method(sample, method.uses_gold)
+        design = replace(design_of(sample), unmet_weight=self.unmet_weight)
         if method.screens_predictions and sample.about.n_unlabeled:
             design = without_gross_predictions(design)
         if sample.absorbed:
@@ -115,8 +121,9 @@ class PPIModel(SampleModel):
             require_clusters(design.units, settings.clusters)
         if method.corrects:
             require_even_missingness(sample, sample.label_prob)
+            require_even_gaps(sample)
             if sample.about.label_prob is None:
-                require_random_labels(sample)
+                require_random_labels(uncombined(sample))
         if method.corrects and not sample.about.n_unlabeled:
             method = LabeledOnly()
         results, estimate = self._results(equation, design, method, settings)

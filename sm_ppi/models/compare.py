@@ -64,7 +64,8 @@ class Comparison(Summary):
         super().__init__("Comparison of methods", facts, [self._table()], self._explanations())
 
     def _bias(self, naive: Estimate, design: Design, tuned: Estimate) -> pd.DataFrame:
-        if any(getattr(self.results[m], "steps", None) for m in ("naive", "tuned")):
+        has_steps = any(getattr(self.results[m], "steps", None) for m in ("naive", "tuned"))
+        if has_steps or design.about.combined:  # the two fits then have different rows
             errors = self.bse["naive"] + self.bse["tuned"]  # the most that any correlation allows
         else:
             errors = np.sqrt(_variance_of_difference(naive, tuned, design) * design.inflation)

@@ -1,6 +1,5 @@
 """Prediction-powered logit, probit and Poisson regression."""
 
-from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -136,9 +135,11 @@ class PPIGLM(PPIModel):
         cls,
         formula: str,
         data: Any,
-        predicted: str | Mapping[str, str] | None = None,
+        predicted: Any = None,
         *,
         family: Any = None,
+        features: Any = None,
+        learner: Any = None,
         unlabeled: Any = None,
         offset: Any = None,
         exposure: Any = None,
@@ -149,7 +150,7 @@ class PPIGLM(PPIModel):
         """Build the model from a formula over gold columns; see ``PPIOLS.from_formula``."""
         model = cls._blank()
         options = model._options(family, offset, exposure, weights, label_prob, absorb)
-        return model._read_formula(formula, data, predicted, unlabeled, options)
+        return model._read_formula(formula, data, predicted, unlabeled, options, features, learner)
 
     def _options(
         self, family: Any, offset: Any, exposure: Any, weights: Any, label_prob: Any, absorb: Any

@@ -1,5 +1,6 @@
 """A design matrix that is built a block of rows at a time."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -29,15 +30,32 @@ class LazyMatrix:
     def __len__(self) -> int:
         return self.shape[0]
 
+    def holding(self, values: Mapping[str, np.ndarray]) -> "LazyMatrix":
+        """With other values of some factors. A categorical one may get its levels' shares."""
+        other = copy.copy(self)
+        other.values = {code: values.get(code, own) for code, own in self.values.items()}
+        return other
+
+    def part(self, rows: slice | np.ndarray) -> "LazyMatrix":
+        part = self.holding({code: own[rows] for code, own in self.values.items()})
+        part.shape = self._count(rows), self.shape[1]
+        return part
+
+    def _count(self, rows: slice | np.ndarray) -> int:
+        return len(range(self.shape[0])[rows]) if isinstance(rows, slice) else len(rows)
+
     def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
-        count = len(range(self.shape[0])[rows]) if isinstance(rows, slice) else len(rows)
+        count = self._count(rows)
         columns = np.empty((self.shape[1], count))
         at = 0
         for product in self.products:
             block = None
             for code, table in product:
                 part = self.values[code][rows]
-                part = np.atleast_2d(part.T) if table is None else table.take(part, axis=1)
+                if table is None:
+                    part = np.atleast_2d(part.T)
+                else:
+                    part = table.take(part, axis=1) if part.ndim == 1 else table[:, :-1] @ part.T
                 if block is not None:
                     part = (part[:, None] * block).reshape(len(part) * len(block), count)
                 block = part

@@ -4,15 +4,20 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from sm_ppi.debias.estimate import Estimate
 from sm_ppi.debias.settings import Settings
 from sm_ppi.equations.base import Equation
 from sm_ppi.results.planning import LabelPlan
 from sm_ppi.results.plots import plot_predictions
+from sm_ppi.results.quality import combined_pairs, prediction_quality
 from sm_ppi.results.regression import RegressionResults
 from sm_ppi.sampling.design import Design
-from sm_ppi.sampling.sample import Sample
+from sm_ppi.sampling.predictors import COMBINATION
+from sm_ppi.sampling.sample import Description, Sample
+
+_MOST_NAMED = 12
 
 
 class PPIResults(RegressionResults):
@@ -101,8 +106,22 @@ class PPIResults(RegressionResults):
         """Treat this fit as a pilot, to plan the labels for one coefficient or contrast."""
         return LabelPlan(self, term)
 
+    @property
+    def prediction_quality(self) -> pd.DataFrame:
+        """A row for each prediction alone, and one for their combination.
+
+        ``r_squared`` is the share of the gold values' variance, beyond the known regressors, that
+        is predicted on rows left out of the fit. ``effective_labels`` is what that would be worth
+        for a mean with random labels. ``weight`` is the slope in the combination, and ``missing``
+        the share of rows that were filled in.
+        """
+        return prediction_quality(self.sample)
+
     def plot_predictions(self) -> Any:
         """Gold against predicted values on the labeled rows, a panel per predicted column."""
+        if self.sample.predictors is not None:
+            pairs = combined_pairs(self.sample)
+            return plot_predictions(pairs, dict.fromkeys(pairs, COMBINATION))
         return plot_predictions(self.sample.pairs, self.model.about.predicted)
 
     def _facts(self) -> dict[str, Any]:
@@ -126,8 +145,7 @@ class PPIResults(RegressionResults):
         return {"eff. labels": ["" if np.isnan(n) else round(n) for n in self.effective_labels]}
 
     def _notes(self) -> list[str]:
-        pairs = self.model.about.predicted.items()
-        notes = ["Predictions: " + ", ".join(f"{guess} for {gold}" for gold, guess in pairs) + "."]
+        notes = [_predictions(self.model.about, self.settings.estimator.uses_gold)]
         if not self.settings.estimator.uses_gold:
             notes.append(
                 "The naive method treats predictions as data. Its estimates may be biased, and "
@@ -152,3 +170,21 @@ class PPIResults(RegressionResults):
                 f"be estimated. Label more {unit}s of that kind, or merge levels."
             )
         return notes
+
+
+def _predictions(about: Description, uses_gold: bool) -> str:
+    pairs = about.predicted
+    if about.combined and not uses_gold:
+        pairs = {gold: own[0] for gold, own in about.combined.items()}
+    elif about.combined:
+        pairs = {
+            gold: f"a combination of {_some([*own, *about.features])}"
+            for gold, own in about.combined.items()
+        }
+    between = "; " if about.combined else ", "
+    return "Predictions: " + between.join(f"{own} for {gold}" for gold, own in pairs.items()) + "."
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more

@@ -51,7 +51,8 @@ def sample_from_frames(plan: Plan, frames: list[pd.DataFrame], options: Options)
 
     require_real_labels(plan, labeled, len(frame) - len(at))
     encoded = plan.learn(labeled, frame, lambda factor: factor.fit(frame))
-    unlabeled = Watched.of(encoded.rows, ~is_labeled, frame)
+    inputs = encoded.inputs
+    unlabeled = Watched.of(encoded.rows, ~is_labeled, frame, inputs.parts if inputs else ())
     glimpsed = unlabeled.spread(glimpse_size(len(at)))
     origin = Origin(
         n_rows, in_input, stored, glimpsed, index, HeldTable.all_of(frames, plan.identifying)
@@ -74,12 +75,15 @@ def sample_from_frames(plan: Plan, frames: list[pd.DataFrame], options: Options)
         n_clipped=encoded.n_clipped,
     )
     absorbed = [as_codes(frame[name], name) for name in plan.absorb]
-    return replace(sample, absorbed=[(codes[at], codes) for codes in absorbed])
+    sample = replace(sample, absorbed=[(codes[at], codes) for codes in absorbed])
+    if inputs is None:
+        return sample
+    return plan.attached(sample, labeled, frame.take(glimpsed).reset_index(drop=True), inputs)
 
 
 def _repeats(plan: Plan, data: pd.DataFrame, unlabeled: pd.DataFrame) -> np.ndarray:
     """Where ``unlabeled`` holds all of ``data`` again, under the same index and with its values."""
-    none, columns = np.empty(0, dtype=int), [*plan.predicted.values(), *plan.known]
+    none, columns = np.empty(0, dtype=int), [*plan.sources, *plan.known]
     columns = [name for name in columns if name in data.columns]
     if not unlabeled.index.is_unique or data.index.nlevels != unlabeled.index.nlevels:
         return none

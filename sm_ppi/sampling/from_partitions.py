@@ -15,6 +15,7 @@ from sm_ppi.sampling.from_frames import labeled_sample, require_real_labels
 from sm_ppi.sampling.options import Options
 from sm_ppi.sampling.origin import require_same_kind
 from sm_ppi.sampling.plan import Plan
+from sm_ppi.sampling.predictors import Inputs
 from sm_ppi.sampling.sample import Sample, glimpse_size, require_labels
 from sm_ppi.sampling.scan import (
     Scan,
@@ -129,6 +130,7 @@ class Partitions:
     clusters: Clusters | None = None
     drops_rows: bool = True
     view: Callable[[Rows], Rows] | None = None  # of a partition's rows, before they form blocks
+    combine: Callable[[Rows, Inputs], Rows] | None = None  # of several predictions, before that
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Partitions, (None,)  # a pickled result holds no graph of the user's files
@@ -136,7 +138,14 @@ class Partitions:
     def total(self, add_up: Callable[[Iterable[Rows]], Sums]) -> Sums:
         extra = self.clusters.names if self.clusters else ()
         tasks = _available(self.tables).each(
-            _sums, add_up, self.fill, self.clusters, self.drops_rows, self.view, extra=extra
+            _sums,
+            add_up,
+            self.fill,
+            self.clusters,
+            self.drops_rows,
+            self.view,
+            self.combine,
+            extra=extra,
         )
         return _merged(tasks)
 
@@ -161,12 +170,13 @@ def _sums(
     clusters: Any,
     drops_rows: bool,
     view: Any,
+    combine: Any,
 ) -> Sums:
     if drops_rows:
         part = plan.kept_rows(part)
     is_labeled = complete_rows(part, plan.predicted)
     if len(part):
-        rows = plan.encode(part).rows
+        rows = (encoded := plan.encode(part)).rows
     else:
         none = np.empty(0)
         weights = none if "weights" in plan.roles else None
@@ -179,6 +189,8 @@ def _sums(
         )
     if clusters is not None:
         rows = replace(rows, groups=clusters.codes(part))
+    if combine and len(part):
+        rows = combine(rows, encoded.inputs)
     return Stored(view(rows) if view else rows, ~is_labeled, fill).total(add_up)
 
 
@@ -258,7 +270,7 @@ def sample_from_partitions(plan: Plan, frames: list[Any], options: Options) -> S
     )
     marks = np.linspace(0, n_unlabeled, glimpse_size(n_labeled) + 2)[1:-1]
     chosen = np.unique(np.searchsorted(np.cumsum(stands_for), marks))[: len(stands_for)]
-    glimpse = proxy.rows[:0]
+    rows, glimpse = labeled[:0], proxy.rows[:0]
     if len(chosen):
         rows = _stacked([found.glimpse for found in scans]).take(chosen).reset_index(drop=True)
         glimpse = plan.encode(rows).rows[:]
@@ -267,7 +279,7 @@ def sample_from_partitions(plan: Plan, frames: list[Any], options: Options) -> S
     n_filled, n_clipped, strays = sum(found.n_missing for found in scans), 0, proxy.strays
     if plan.may_repair_predictions:
         n_filled, n_clipped, strays = _merged(tables.each(_repairs))
-    return labeled_sample(
+    sample = labeled_sample(
         plan,
         labeled,
         proxy,
@@ -282,6 +294,7 @@ def sample_from_partitions(plan: Plan, frames: list[Any], options: Options) -> S
         n_filled=n_filled,
         n_clipped=n_clipped,
     )
+    return plan.attached(sample, labeled, rows, None)
 
 
 def _example(column: Any) -> pd.Series:

@@ -1,18 +1,17 @@
 """What the models of a partly labeled data set share: their inputs and their names."""
 
-from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 
 from sm_ppi.formula.names import Labels, NamedModel
 from sm_ppi.numerics.linalg import constant_columns
-from sm_ppi.sampling.from_arrays import sample_from_arrays
 from sm_ppi.sampling.from_frames import sample_from_frames
 from sm_ppi.sampling.from_partitions import sample_from_partitions
 from sm_ppi.sampling.options import Options
-from sm_ppi.sampling.plan import Plan
 from sm_ppi.sampling.sample import Sample, require_varying_outcome
+from sm_ppi.sampling.several import plan_for
+from sm_ppi.sampling.several_arrays import read_arrays
 from sm_ppi.tables.columns import as_frame
 from sm_ppi.tables.containers import is_dask, is_xarray, unwrap
 from sm_ppi.tables.scope import caller_namespace, warn_caller
@@ -45,8 +44,10 @@ class SampleModel(NamedModel):
         cls,
         formula: str,
         data: Any,
-        predicted: str | Mapping[str, str] | None = None,
+        predicted: Any = None,
         *,
+        features: Any = None,
+        learner: Any = None,
         unlabeled: Any = None,
         weights: Any = None,
         label_prob: Any = None,
@@ -55,11 +56,15 @@ class SampleModel(NamedModel):
         """Build the model from a formula over gold columns.
 
         ``predicted`` names the outcome's prediction, or maps each gold column to its prediction.
+        A list names several, which are combined with any ``features``: terms, or a list of names.
+        A ``learner`` is a scikit-learn estimator that is cross-fitted to the labels from those.
         A row is labeled when all its gold columns are present. ``unlabeled`` is a second table,
         whose gold columns are not read. The other options name columns.
         """
         options = cls._sampling_options(weights, label_prob, absorb)
-        return cls._blank()._read_formula(formula, data, predicted, unlabeled, options)
+        return cls._blank()._read_formula(
+            formula, data, predicted, unlabeled, options, features, learner
+        )
 
     @staticmethod
     def _sampling_options(weights: Any, label_prob: Any, absorb: Any) -> Options:
@@ -80,7 +85,7 @@ class SampleModel(NamedModel):
         apart = {"predicted_unlabeled": predicted_unlabeled, "exog_unlabeled": exog_unlabeled}
         if instruments is not None:
             given["instruments"], apart["instruments_unlabeled"] = instruments
-        self._adopt(sample_from_arrays(endog, given, apart, options))
+        self._adopt(read_arrays(endog, given, apart, options))
         self._warn()
 
     @classmethod
@@ -95,7 +100,14 @@ class SampleModel(NamedModel):
         return cls.__new__(cls)
 
     def _read_formula(
-        self, formula: str, data: Any, predicted: Any, unlabeled: Any, options: Options
+        self,
+        formula: str,
+        data: Any,
+        predicted: Any,
+        unlabeled: Any,
+        options: Options,
+        features: Any = None,
+        learner: Any = None,
     ) -> Self:
         tables = [data] if unlabeled is None else [data, unlabeled]
         if any(map(is_dask, tables)) and not self._streams:
@@ -105,12 +117,26 @@ class SampleModel(NamedModel):
             )
         tables = [t if is_dask(t) and not is_xarray(t) else as_frame(t) for t in tables]
         available, namespace = tables[0].columns, caller_namespace()
-        plan = Plan(formula, available, predicted, namespace, options, self._has_instruments)
+        plan = plan_for(
+            formula,
+            available,
+            predicted,
+            namespace,
+            options,
+            self._has_instruments,
+            features,
+            learner is not None,
+        )
         read = sample_from_partitions if any(map(is_dask, tables)) else sample_from_frames
         self._adopt(read(plan, tables, options))
+        self._adopt_learner(learner, plan)
         self.formula = formula
         self._warn()
         return self
+
+    def _adopt_learner(self, learner: Any, plan: Any) -> None:
+        if learner is not None:
+            raise ValueError(f"{type(self).__name__} takes no learner. Use PPIOLS.")
 
     def _warn(self) -> None:
         for text in self.about.warnings:

@@ -20,11 +20,13 @@ from sm_ppi.formula.predictions import (
     require_like_spellings,
 )
 from sm_ppi.formula.probabilities import probability_terms
-from sm_ppi.formula.variables import hidden_columns, raw_values
+from sm_ppi.formula.variables import Values, hidden_columns, raw_values
 from sm_ppi.numerics.lazy_matrix import LazyMatrix
 from sm_ppi.numerics.rows import Rows
 from sm_ppi.sampling.doubts import count_gaps
 from sm_ppi.sampling.options import Options, checked_weights, clipped_to_domain, total_offset
+from sm_ppi.sampling.predictors import Inputs
+from sm_ppi.sampling.sample import Sample
 from sm_ppi.tables.columns import (
     as_floats,
     complete_rows,
@@ -46,6 +48,7 @@ class Encoded:
     is_missing: np.ndarray
     n_clipped: int
     strays: Strays
+    inputs: Inputs | None = None  # for a combination, whose place the values only hold
 
 
 class Plan:
@@ -90,12 +93,11 @@ class Plan:
         self.everything = {left[0]: self.outcome, **self.factors}
         if len(left) == 2:
             predicted = self._prediction_in_formula(left, predicted, available)
-        self.predicted = self._pairs(self._without_probabilities(predicted), available)
+        self.predicted, self.sources = self._predictions(predicted)
         for factor in self.everything.values():
             factor.is_gold = any(name in self.predicted for name in factor.columns)
         self.known_factors = {c: f for c, f in self.everything.items() if not f.is_gold}
         used = [name for factor in self.everything.values() for name in factor.columns]
-        used += self.probabilities.values()
         needed = [name for factor in self.everything.values() for name in factor.required]
         needed += [n for role, n in self.roles.items() if role not in ("weights", "label_prob")]
         self.known = [name for name in dict.fromkeys(needed) if name not in self.predicted]
@@ -103,7 +105,7 @@ class Plan:
             if name in self.predicted:
                 raise ValueError(f"{name!r} is predicted, so it cannot also serve as {role}.")
         self.columns = list(
-            dict.fromkeys([*self.predicted, *self.predicted.values(), *used, *self.roles.values()])
+            dict.fromkeys([*self.predicted, *self.sources, *used, *self.roles.values()])
         )
         self.ranges: dict[str, tuple[float, float]] = {}
         self.probability_terms: dict[str, bool] = {}  # whether each is 1 less its prediction
@@ -119,6 +121,11 @@ class Plan:
         if not prediction.is_column:
             raise ValueError(f"{left[1]!r} must be the column of predictions, on the raw scale.")
         return prediction.columns[0]
+
+    def _predictions(self, predicted: Any) -> tuple[dict[str, str], list[str]]:
+        """Each gold column's prediction, and all the columns that predictions are read from."""
+        pairs = self._pairs(self._without_probabilities(predicted))
+        return pairs, list(dict.fromkeys([*pairs.values(), *self.probabilities.values()]))
 
     def _without_probabilities(self, predicted: Any) -> Any:
         """Hand the outcome its classes' probabilities. The first column stands for them all."""
@@ -137,9 +144,13 @@ class Plan:
             return self.outcome.likeliest(labeled)
         return labeled[self.predicted[gold]]
 
-    def _pairs(self, predicted: Any, available: list[Any]) -> dict[str, str]:
+    def _pairs(self, predicted: Any) -> dict[str, str]:
+        by_gold = self._by_gold(predicted)
+        self._require_roles(by_gold, list(by_gold.values()))
+        return by_gold
+
+    def _by_gold(self, predicted: Any) -> dict[str, Any]:
         if not isinstance(predicted, Mapping) and predicted is not None:
-            require_columns(available, [predicted])
             if len(self.outcome.columns) > 1:
                 raise ValueError(
                     f"the outcome uses {names(self.outcome.columns)}. Say which is predicted, "
@@ -151,20 +162,23 @@ class Plan:
                 'name the predictions: predicted="y_hat" for the outcome, or '
                 'predicted={"x": "x_hat"} for a regressor.'
             )
-        require_columns(available, [*predicted, *predicted.values()])
+        return dict(predicted)
+
+    def _require_roles(self, gold_columns: Mapping[str, Any], predictions: list[str]) -> None:
+        require_columns(self.available, [*gold_columns, *predictions])
         in_formula = {name for factor in self.everything.values() for name in factor.columns}
-        for gold, prediction in predicted.items():
+        for gold in gold_columns:
             if gold not in in_formula:
                 raise ValueError(
                     f"{gold!r} is listed in predicted but is not in the formula. The formula and "
                     "the keys of predicted name gold columns; the values name their predictions."
                 )
-            if prediction in predicted:
+        for prediction in predictions:
+            if prediction in gold_columns:
                 raise ValueError(
                     f"{prediction!r} is given both as a gold column and as a prediction. "
                     "Name the column that holds the predictions."
                 )
-        return dict(predicted)
 
     @property
     def may_repair_predictions(self) -> bool:
@@ -175,7 +189,7 @@ class Plan:
     @property
     def identifying(self) -> list[str]:
         """The columns that every row has, which show whether a table's rows have moved."""
-        return [*self.predicted.values(), *self.known, *self.predicted]
+        return [*self.sources, *self.known, *self.predicted]
 
     def labeled_only(self, unlabeled_columns: Iterable[Any]) -> set[str]:
         """The columns that are not read from a table of unlabeled rows."""
@@ -187,7 +201,7 @@ class Plan:
         if not self.known:  # any other value in a row shows that it is not an empty one
             is_present = np.concatenate([frame.notna().any(axis=1) for frame in frames])
             columns["<present>"] = np.where(is_present, 1.0, np.nan)
-        for name in [*self.predicted, *self.predicted.values()]:
+        for name in [*self.predicted, *self.sources]:
             columns[name] = without_blanks(columns[name])
         return pd.DataFrame(columns, copy=False)
 
@@ -208,12 +222,22 @@ class Plan:
             return Counter({"rows": len(frame), "rows with gold": np.count_nonzero(is_labeled)})
         has_gold, has_prediction = (
             np.logical_or.reduce([~is_missing(frame[name]) for name in columns])
-            for columns in (self.predicted, self.predicted.values())
+            for columns in (self.predicted, self.sources)
         )
         gaps = {} if kept.all() else {name: is_missing(frame[name]) for name in self.known}
         tally = count_gaps(gaps, has_gold, has_prediction)
         tally["partly labeled"] = int(np.count_nonzero(has_gold & kept & ~is_labeled))
         return tally
+
+    def count_missing(self, rows: pd.DataFrame) -> int:
+        """Those whose prediction must be filled in from the covariates."""
+        return len(rows) - int(np.count_nonzero(complete_rows(rows, self.predicted.values())))
+
+    def attached(
+        self, sample: Sample, labeled: pd.DataFrame, glimpse: pd.DataFrame, stored: Inputs | None
+    ) -> Sample:
+        """A plan that combines predictions gives them to the sample here."""
+        return sample
 
     def kept_rows(self, frame: pd.DataFrame) -> pd.DataFrame:
         return frame[self.screen(frame)[0]].reset_index(drop=True)
@@ -245,18 +269,23 @@ class Plan:
                         f"the term {code!r} depends on other rows, whose gold values are unknown. "
                         "Use a transform of single values, such as np.log, or fixed cut points."
                     )
+        for name in self.predicted:
+            if kind_of(labeled[name]) in ("integer", "float"):
+                floats = as_floats(labeled[name], name)
+                self.ranges[name] = floats.min(), floats.max()
+        self._learn_predictions(labeled)
+        return values
+
+    def _learn_predictions(self, labeled: pd.DataFrame) -> None:
         for name, prediction in self.predicted.items():
             require_like_spellings(labeled, name, prediction)
             factors = [f for f in self.everything.values() if not isinstance(f, Grouping)]
             if self.classes and name in self.outcome.columns:
                 self.outcome.learn_predictions(labeled[prediction])
             self.probability_terms |= probability_terms(factors, labeled, name, prediction)
-            if kind_of(labeled[name]) in ("integer", "float"):
-                floats = as_floats(labeled[name], name)
-                self.ranges[name] = floats.min(), floats.max()
-        for code in values:
-            require_heeded(self.everything[code], labeled, self.predicted)
-        return values
+        for factor in self.everything.values():
+            if factor.is_gold:
+                require_heeded(factor, labeled, self.predicted)
 
     def _lay_out(self, values: Mapping[str, np.ndarray | Coded]) -> None:
         """Fix the columns, once every factor has its levels."""
@@ -315,10 +344,16 @@ class Plan:
     def of_regressors(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         return {key: values[key] for key in [*self.factors, *self.hidden] if key in values}
 
-    def _raw_values(self, frame: pd.DataFrame, is_clipped: np.ndarray) -> dict[str, np.ndarray]:
-        hidden = self.hidden
-        values = raw_values({name: frame[name] for name in hidden if name not in self.predicted})
-        for name in filter(self.ranges.__contains__, hidden):
+    def _known_values(self, frame: pd.DataFrame, known: Mapping[str, Any] | None) -> Values:
+        values = {
+            code: factor.encode_finite(factor.values(frame) if known is None else known[code])
+            for code, factor in self.known_factors.items()
+        }
+        return values | raw_values({n: frame[n] for n in self.hidden if n not in self.predicted})
+
+    def _raw_predictions(self, frame: pd.DataFrame, is_clipped: np.ndarray) -> Values:
+        values = {}
+        for name in filter(self.ranges.__contains__, self.hidden):
             guess = as_floats(frame[self.predicted[name]], self.predicted[name])
             values[name] = np.where(is_clipped, guess.clip(*self.ranges[name]), guess)
         return values
@@ -344,18 +379,17 @@ class Plan:
                     factor, frame, self.predicted, self.ranges, is_clipped, strays
                 )
                 lacks_prediction |= factor.undefined(values[code])
-            else:
-                found = factor.values(frame) if known is None else known[code]
-                values[code] = factor.encode_finite(found)
-        values |= self._raw_values(frame, is_clipped)
+        values |= self._known_values(frame, known) | self._raw_predictions(frame, is_clipped)
         endog = values[self.outcome.code]
-        if not self.outcome.is_gold:
-            endog = self.endog(endog)
-        elif not self.classes:
+        if self.outcome.is_gold and not self.classes:
             endog, moved = clipped_to_domain(endog, self.domain)
             is_clipped |= moved
+        rows = self._rows(frame, endog, values)
+        return Encoded(rows, values, lacks_prediction, int(np.count_nonzero(is_clipped)), strays)
+
+    def _rows(self, frame: pd.DataFrame, endog: Any, values: Mapping[str, np.ndarray]) -> Rows:
+        endog = endog if self.outcome.is_gold else self.endog(endog)
         columns = {role: frame[name] for role, name in self.roles.items()}
         weights = as_floats(columns["weights"], "weights") if "weights" in columns else None
         exog = self.matrix(self.of_regressors(values), len(frame))
-        rows = Rows(endog, exog, weights, total_offset(columns, self.roles))
-        return Encoded(rows, values, lacks_prediction, int(np.count_nonzero(is_clipped)), strays)
+        return Rows(endog, exog, weights, total_offset(columns, self.roles))

@@ -9,6 +9,7 @@ from sm_ppi.formula.layout import Layout
 from sm_ppi.numerics.rows import Joined, Rows
 from sm_ppi.sampling.filling import Filler
 from sm_ppi.sampling.mistakes import Mistake
+from sm_ppi.sampling.predictors import Predictors
 from sm_ppi.tables.columns import names
 
 
@@ -34,6 +35,8 @@ class Description:
     layout: Layout | None = None
     warnings: tuple[str, ...] = ()  # doubts that the data cannot settle
     classes: tuple[Any, ...] = ()  # of the outcome, which then has a column for each
+    combined: dict[str, list[str]] = field(default_factory=dict)  # each gold column's predictions
+    features: list[str] = field(default_factory=list)  # which join those in the combination
 
     @property
     def regressors(self) -> list[str]:
@@ -60,6 +63,19 @@ class Sample:
     # The regressors on the labeled rows, as ``formula/variables.py`` reads them.
     proxy_values: dict[str, np.ndarray] | None = None
     gold_values: dict[str, np.ndarray] = field(default_factory=dict)  # those that differ
+    predictors: Predictors | None = None  # where the prediction is a combination of these
+    holds_first: bool = False  # whether the rows hold their first prediction in its place
+
+    @property
+    def closest_prediction(self) -> np.ndarray:
+        """The outcome's on the labeled rows; of several, the one that most often equals it."""
+        given = (
+            self.predictors.labeled.predictions.get(self.about.outcome) if self.predictors else {}
+        )
+        own = (given or {}).values()
+        return max(
+            own, key=lambda values: np.sum(values == self.gold.endog), default=self.proxy.endog
+        )
 
     @property
     def all_rows(self) -> Joined:

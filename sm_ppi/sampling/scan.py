@@ -17,7 +17,7 @@ from sm_ppi.formula.transforms import Standardize
 from sm_ppi.numerics.rows import Rows, Stored
 from sm_ppi.sampling.options import Options, checked_probabilities
 from sm_ppi.sampling.plan import Plan
-from sm_ppi.tables.columns import complete_rows, kind_of
+from sm_ppi.tables.columns import kind_of
 
 _GLIMPSE_SHARE = 1000  # rows kept from each partition
 _SPLINES = [spline.__patsy_stateful_transform__ for spline in (patsy.bs, patsy.cr, patsy.cc)]
@@ -57,7 +57,7 @@ def scan(part: pd.DataFrame, plan: Plan) -> Scan:
         part.take(glimpse_positions(kept & ~is_labeled)),
         n_unlabeled=len(rows) - int(np.count_nonzero(is_labeled)),
         n_dropped=len(part) - len(rows),
-        n_missing=len(rows) - int(np.count_nonzero(complete_rows(rows, plan.predicted.values()))),
+        n_missing=plan.count_missing(rows),
         levels=levels,
         tally=plan.tally(part, kept, is_labeled),
     )

@@ -20,8 +20,8 @@ class Watched(Stored):
     held: Any = None  # while a shallow copy lives, pandas 3 copies a column before it writes to it
 
     @classmethod
-    def of(cls, rows: Rows, keep: np.ndarray, held: Any) -> "Watched":
-        arrays = _arrays([rows.endog, rows.exog, rows.weights, rows.offset])
+    def of(cls, rows: Rows, keep: np.ndarray, held: Any, others: Iterable[Any] = ()) -> "Watched":
+        arrays = _arrays([rows.endog, rows.exog, rows.weights, rows.offset, *others])
         return cls(rows, keep, None, tuple((array, _probe(array)) for array in arrays), held)
 
     def __getstate__(self) -> dict[str, Any]:

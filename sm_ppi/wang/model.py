@@ -50,6 +50,8 @@ class WangOLS(SampleModel):
 
     def _adopt(self, sample: Sample) -> None:
         about = sample.about
+        if about.combined:
+            raise _no_form_for("several predictions, features or a learner")
         if about.column_is_predicted.any():
             terms = np.array(about.columns)[about.column_is_predicted].tolist()
             raise _no_form_for(f"a predicted regressor ({names(terms[:3])})")
