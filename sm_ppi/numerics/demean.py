@@ -1,9 +1,17 @@
 """Removing fixed effects from columns, without a dummy column."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import sparse
 
+from sm_ppi.numerics.rows import block_slices
+from sm_ppi.numerics.weak_links import chain_solver
+
+_PLAIN_PACE = 0.5  # if a step leaves more of the error than this, a factorization costs less
 _MAX_STEPS = 20_000
+
+Operator = Callable[[np.ndarray], np.ndarray]
 
 
 def _dummies(codes: np.ndarray, values: np.ndarray) -> sparse.csr_array:
@@ -14,52 +22,101 @@ def _inverse(masses: np.ndarray) -> np.ndarray:
     return np.divide(1, masses, out=np.zeros(len(masses)), where=masses > 0)[:, None]
 
 
+def _level_means(columns: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return (_dummies(codes, weights).T @ columns) * _inverse(np.bincount(codes, weights))
+
+
 def group_means(columns: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Each row's group mean."""
-    sums = _dummies(codes, weights).T @ columns
-    return (sums * _inverse(np.bincount(codes, weights))).take(codes, axis=0)
+    return _level_means(columns, codes, weights).take(codes, axis=0)
+
+
+def _subtract(columns: np.ndarray, effects: np.ndarray, codes: np.ndarray) -> None:
+    for at in block_slices(columns.shape):
+        columns[at] -= effects.take(codes[at], axis=0)
 
 
 def demeaned(columns: np.ndarray, factors: list[np.ndarray], weights: np.ndarray) -> np.ndarray:
     """Residuals of a weighted regression on the factors' dummies.
 
     The factor with the most levels is removed exactly. The others' effects solve what is left of
-    the normal equations, by conjugate gradients on all columns at once.
+    the normal equations, by conjugate gradients on all columns at once. Those move one link a
+    step, so where they are slow, a sparse factorization preconditions them.
     """
     first, *others = sorted(factors, key=lambda codes: -codes.max())
     # Taking off one row first keeps the digits of a column that is far from zero.
     within = np.subtract(columns, columns[0], order="C")
-    within -= group_means(within, first, weights)
+    _subtract(within, _level_means(within, first, weights), first)
     if not others:
         return within
-    dummies = sparse.hstack([_dummies(codes, np.ones(len(codes))) for codes in others], "csr")
     weighted = sparse.hstack([_dummies(codes, weights) for codes in others], "csr")
-    links = (_dummies(first, np.ones(len(first))).T @ weighted).tocsr()
-    to_means = _inverse(np.bincount(first, weights))
-    own = (weighted.T @ dummies).tocsr()
-    precondition = _inverse(own.diagonal())
-
-    residual = weighted.T @ within
-    goal = 1e-22 * np.einsum("i,ij,ij->j", weights, within, within)
-    effects, direction = np.zeros_like(residual), precondition * residual
-    size = np.einsum("ij,ij->j", residual, direction)
-    for _ in range(_MAX_STEPS):
-        if not (active := size > goal).any():
-            within -= dummies @ effects
-            within += (to_means * (links @ effects)).take(first, axis=0)
-            return within
-        image = own @ direction - links.T @ (to_means * (links @ direction))
-        curvature = np.einsum("ij,ij->j", direction, image)
-        active &= curvature > 0
-        length = np.divide(size, curvature, out=np.zeros_like(size), where=active)
-        effects += length * direction
-        residual -= length * image
-        scaled, before = precondition * residual, size
-        size = np.einsum("ij,ij->j", residual, scaled) * active
-        direction = (
-            scaled + np.divide(size, before, out=np.zeros_like(size), where=active) * direction
-        )
-    raise ValueError(
-        f"the absorbed effects did not converge in {_MAX_STEPS:,} steps: few rows link their "
-        "levels. Absorb one factor, and put the other in the formula with C()."
+    links, *own_rows = (
+        _dummies(codes, np.ones(len(codes))).T.tocsr() @ weighted for codes in (first, *others)
     )
+    own, to_means = sparse.vstack(own_rows, "csr"), _inverse(np.bincount(first, weights))
+    starts = np.cumsum([0, *(codes.max() + 1 for codes in others)])
+
+    def image_of(effects: np.ndarray) -> np.ndarray:
+        return own @ effects - links.T @ (to_means * (links @ effects))
+
+    residual, scale = weighted.T @ within, _inverse(own.diagonal())
+    squares = np.einsum("i,ij,ij->j", weights, within, within)
+    effects = _solved(image_of, lambda residual: scale * residual, residual, squares, _PLAIN_PACE)
+    if effects is None:
+        # Rounding left group means that no effects can fit, and a chain would magnify them.
+        residual -= links.T @ _level_means(within, first, weights)
+        effects = _solved(image_of, chain_solver(own, links, to_means, starts), residual, squares)
+    if effects is None:
+        raise ValueError(
+            f"the absorbed effects did not converge in {_MAX_STEPS:,} steps. Look for extreme "
+            "weights, or absorb fewer factors and put the others in the formula with C()."
+        )
+    _subtract(within, -to_means * (links @ effects), first)
+    for codes, start in zip(others, starts, strict=False):
+        _subtract(within, effects[start:], codes)
+    return within
+
+
+def _solved(
+    image_of: Operator,
+    precondition: Operator,
+    target: np.ndarray,
+    squares: np.ndarray,
+    pace: float = 0.0,
+) -> np.ndarray | None:
+    """Conjugate gradients, to a tiny share of ``squares``. They give up on falling behind ``pace``.
+
+    The equations are singular, so past the reach of rounding they diverge. A column that is all but
+    solved therefore keeps its best step, and stops once it has clearly turned.
+    """
+    effects, best, residual = np.zeros_like(target), np.zeros_like(target), target.copy()
+    direction = precondition(residual)
+    least = size = first_size = _products(residual, direction)
+    active = size > 1e-22 * squares
+    for step in range(1, _MAX_STEPS):
+        if not active.any():
+            return best
+        image = image_of(direction)
+        curvature = _products(direction, image)
+        active &= curvature > 0
+        length = _ratio(size, curvature, active)
+        effects = effects + length * direction
+        residual -= length * image
+        scaled, before = precondition(residual), size
+        size = _products(residual, scaled)
+        is_best, least = size < least, np.minimum(size, least)
+        best = effects if is_best.all() else np.where(is_best, effects, best)
+        has_turned = (least < 1e-14 * squares) & (size > 1e4 * least)
+        active &= (size > 1e-22 * squares) & ~has_turned
+        if pace and (size > first_size * pace**step)[active].any():
+            break
+        direction = scaled + _ratio(size, before, active) * direction
+    return None
+
+
+def _products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->j", left, right)
+
+
+def _ratio(top: np.ndarray, bottom: np.ndarray, active: np.ndarray) -> np.ndarray:
+    return np.divide(top, bottom, out=np.zeros_like(top), where=active)

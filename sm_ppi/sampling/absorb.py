@@ -39,6 +39,7 @@ def absorbed_design(design: Design, uses_gold: bool, uses_predictions: bool) -> 
     factors = [np.concatenate([labeled, stored[keep]]) for labeled, stored in sample.absorbed]
     rows = gather(design.everyone)
     raw = _columns(rows)
+    rows = _holding(rows, raw)  # which frees the gathered copy
     within = demeaned(raw, factors, rows.masses)
     everyone = _holding(rows, within)
     labeled_rows, unlabeled = everyone[:n_labeled], Stored(everyone[n_labeled:])
