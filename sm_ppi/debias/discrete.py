@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from sm_ppi.debias.estimate import Estimate
-from sm_ppi.numerics.ranks import weighted_quantile
-from sm_ppi.numerics.rows import Rows, Stored, gather
+from sm_ppi.numerics.distribution import Mapped, Tally, quantiles
+from sm_ppi.numerics.rows import Rows, Source, Sums, sum_blocks
+from sm_ppi.numerics.shared_passes import sharing_passes
 from sm_ppi.sampling.design import Design
 
 _MAX_STEPS = 40
@@ -41,25 +43,49 @@ class Steps:
         return max(too_small, too_large, 0.0)
 
 
-def _window(rows: Rows, q: float, n_units: int) -> np.ndarray:
-    """The values that an interval could reach."""
-    reach = (
-        5 * np.sqrt(q * (1 - q) / n_units) * np.sqrt(np.mean(rows.masses**2)) / rows.masses.mean()
+@dataclass(frozen=True)
+class Window:
+    """The values that an interval could reach, and how many rows have each."""
+
+    values: np.ndarray
+    counts: np.ndarray
+    neighbors: list[float]  # the next value on each side, where there is one
+    highest: float
+    n_rows: int
+
+
+def _window(source: Source, q: float, n_clusters: int = 0) -> Window:
+    count, mass, squares = sum_blocks(
+        source, lambda rows: (len(rows), rows.masses.sum(), rows.masses @ rows.masses)
     )
-    ends = [
-        weighted_quantile(rows.endog, rows.weights, level)
-        for level in np.clip([q - reach, q + reach], 0, 1)
-    ]
-    return rows.endog[(rows.endog >= ends[0]) & (rows.endog <= ends[1])]
+    reach = 5 * np.sqrt(q * (1 - q) / (n_clusters or count) * squares * count) / mass
+    low, high = quantiles(source, np.clip([q - reach, q + reach], 0, 1))
+
+    def of_block(rows: Rows) -> Sums:
+        endog = rows.endog
+        return (
+            Tally.of(endog[(endog >= low) & (endog <= high)]),
+            [np.where(endog < low, endog, -np.inf).max(initial=-np.inf)],
+            [np.where(endog > high, endog, np.inf).min(initial=np.inf)],
+            [endog.max(initial=-np.inf)],
+        )
+
+    tally, below, above, highest = sum_blocks(source, of_block)
+    neighbors = [value for value in (max(below), min(above)) if np.isfinite(value)]
+    values, counts = tally.totals()
+    return Window(values, counts, neighbors, max(highest), count)
 
 
-def is_discrete(rows: Rows, q: float) -> bool:
-    """Whether the model is ``y ~ 1`` and ties are common around the quantile."""
-    if rows.exog.shape[1] > 1 or not (rows.exog == 1).all():
+def is_discrete(source: Source, q: float) -> bool:
+    """Whether a model of one column is ``y ~ 1``, and ties are common around the quantile."""
+    if sum_blocks(source, lambda rows: (np.count_nonzero(rows.exog != 1),))[0]:
         return False
-    window = _window(rows, q, len(rows))
-    counts = np.unique(window, return_counts=True)[1]
-    return bool(counts.max(initial=0) > max(0.25 * np.sqrt(len(rows)), 2))
+    window = _window(source, q)
+    return bool(window.counts.max(initial=0) > max(0.25 * np.sqrt(window.n_rows), 2))
+
+
+def _at_most(cut: float, sign: int, rows: Rows) -> Rows:
+    return replace(rows, endog=(sign * rows.endog <= cut).astype(float))
 
 
 def corrected_steps(
@@ -72,38 +98,36 @@ def corrected_steps(
 
     Also returns the estimate at the quantile, on the scale of shares.
     """
-    unlabeled, gold = gather(design.unlabeled), design.gold
-    own = unlabeled if is_naive else gold
-    every = np.unique(own.endog)
-    window = _window(own, q, design.units.n_clusters or len(own))
-    first, last = np.searchsorted(every, [window.min(), window.max()])
-    values = every[max(first - 1, 0) : last + 2]
+    gold = design.gold
+    window = _window(design.unlabeled if is_naive else gold, q, design.units.n_clusters)
+    values = np.union1d(window.values, window.neighbors)
     if len(values) > _MAX_STEPS:  # keep the heavy values, and a spread of the others
-        levels = np.linspace(0, 1, _MAX_STEPS)
-        values = np.unique([*values[[0, -1]], *np.quantile(window, levels, method="inverted_cdf")])
+        ranks = np.cumsum(window.counts)
+        spread = window.values[np.searchsorted(ranks, np.linspace(0, 1, _MAX_STEPS) * ranks[-1])]
+        values = np.union1d(values[[0, -1]], spread)
     is_reversed = np.cov(gold.endog, design.proxy.endog)[0, 1] < 0 and not is_naive
     sign = -1 if is_reversed else 1
     ordered = np.sort(sign * design.proxy.endog)
 
-    def at_most(rows: Rows, cut: float, sign: int = 1) -> Rows:
-        return replace(rows, endog=(sign * rows.endog <= cut).astype(float))
-
-    estimates = []
-    for value in values:
-        flags = at_most(gold, value)
+    def share_up_to(value: float, unlabeled: Source) -> Estimate:
+        flags = _at_most(value, 1, gold)
         cut = value if is_naive else _matching_cut(ordered, int(flags.endog.sum()))
-        proxy, labeled_rows, others = (
-            at_most(r, cut, sign) for r in (design.proxy, design.labeled_rows, unlabeled)
-        )
+        flagged = partial(_at_most, cut, sign)
         binary = replace(
-            design, gold=flags, proxy=proxy, labeled_rows=labeled_rows, unlabeled=Stored(others)
+            design,
+            sample=replace(design.sample, gold=flags, mistakes=[]),
+            gold=flags,
+            proxy=flagged(design.proxy),
+            labeled_rows=flagged(design.labeled_rows),
+            unlabeled=Mapped(unlabeled, flagged),
         )
-        flipped = replace(design.sample, gold=flags, mistakes=[])
-        estimates.append(estimate_mean(replace(binary, sample=flipped)))
+        return estimate_mean(binary)
+
+    estimates = sharing_passes([partial(share_up_to, value) for value in values], design.unlabeled)
     shares = np.array([estimate.params[0] for estimate in estimates])
     errors = np.array([abs(estimate.root[0, 0]) for estimate in estimates])
     # A share of 0 or 1 among the labels is not certain; allow for one row on the other side.
-    errors = np.where(np.isin(values, every[-1:]), 1 / len(own), errors)
+    errors = np.where(values == window.highest, 1 / window.n_rows, errors)
     steps = Steps(values, shares, errors, q)
     return steps, estimates[int(np.argmax(values == steps.first_reaching(0)))]
 

@@ -8,29 +8,57 @@ turns its covariance into theirs.
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import special
 
 from sm_ppi.equations.base import Equation
-from sm_ppi.numerics.interior_point import Infeasible, regression_quantile
-from sm_ppi.numerics.linalg import inverse_root, whitening
+from sm_ppi.numerics.distribution import Mapped, quantiles
+from sm_ppi.numerics.interior_point import Infeasible
+from sm_ppi.numerics.linalg import whitening
 from sm_ppi.numerics.linearization import Linearization, ScalarLinearization
-from sm_ppi.numerics.ranks import weighted_quantile
-from sm_ppi.numerics.rows import Rows, Source, gather
+from sm_ppi.numerics.narrowing import quantile_fit
+from sm_ppi.numerics.rows import Rows, Source, Sums, sum_blocks
 from sm_ppi.sampling.design import Design
 from sm_ppi.sampling.sample import Description
 
 
-def on_the_fit(rows: Rows, errors: np.ndarray) -> np.ndarray:
-    """Flags of the rows whose residual is zero but for rounding."""
-    return np.abs(errors) <= 1e-7 * np.abs(errors).mean() + 1e-13 * np.abs(rows.endog)
+def on_the_fit(rows: Rows, errors: np.ndarray, size: float | None = None) -> np.ndarray:
+    """Flags of the rows whose residual is zero but for rounding. ``size`` is the mean one's."""
+    size = np.abs(errors).mean() if size is None else size
+    return np.abs(errors) <= 1e-7 * size + 1e-13 * np.abs(rows.endog)
 
 
-def _spread(errors: np.ndarray) -> float:
-    low, high = np.quantile(errors, [0.25, 0.75])
-    return min(errors.std(), (high - low) / 1.349) or errors.std()
+def _residuals(params: np.ndarray, rows: Rows) -> Rows:
+    return replace(rows, endog=rows.endog - rows.exog @ params)
+
+
+def _ends(values: np.ndarray) -> list[float]:
+    return [values.min(), values.max()] if len(values) else []
+
+
+def _moments(errors: Source) -> tuple[int, float, float]:
+    """The count, the mean size and the SD, without weights."""
+    count, size, total, squares = sum_blocks(
+        errors, lambda b: (len(b), np.abs(b.endog).sum(), b.endog.sum(), b.endog @ b.endog)
+    )
+    return count, size / count, np.sqrt(max(squares / count - (total / count) ** 2, 0))
+
+
+def _spread(errors: Source, count: int, deviation: float) -> float:
+    places = np.array([0.25, 0.75]) * (count - 1)
+    levels = (np.floor(places) + np.array([[0.5], [1.5]])) / count
+    unweighted = Mapped(errors, partial(replace, weights=None))
+    below, above = quantiles(unweighted, levels.ravel()).reshape(2, 2)
+    low, high = below + places % 1 * (above - below)
+    return min(deviation, (high - low) / 1.349) or deviation
+
+
+def _signs(q: float, size: float, rows: Rows, linear: np.ndarray) -> tuple[np.ndarray, None]:
+    errors = rows.endog - linear
+    return q - np.where(on_the_fit(rows, errors, size), 0.5, errors < 0), None
 
 
 @dataclass(frozen=True)
@@ -39,59 +67,58 @@ class Quantile(Equation):
 
     has_bounded_score = True
 
-    def _params(self, rows: Rows, basis: np.ndarray, tilt: np.ndarray | None = None) -> np.ndarray:
-        """The coefficients at which the score, in the basis, is ``-tilt``."""
-        design = rows.exog @ basis
-        if len(basis) == 1 and design.min() == design.max():
-            level = self.q + (0 if tilt is None else tilt[0] / design[0, 0] / rows.masses.sum())
-            if not 0 < level < 1:
-                raise Infeasible
-            return weighted_quantile(rows.endog, rows.weights, level) / rows.exog[0]
-        design *= rows.masses[:, None]
-        rotation, _ = inverse_root(design.T @ design)
-        design = design @ rotation
+    def _params(
+        self, source: Source, count: int, basis: np.ndarray, tilt: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The coefficients at which the score of about ``count`` rows is ``-tilt`` in the basis."""
         tilt = np.zeros(len(basis)) if tilt is None else tilt
-        outcome = rows.weighted(rows.endog)
-        return basis @ rotation @ regression_quantile(design, outcome, self.q, tilt @ rotation)
-
-    def _signs(self, rows: Rows, linear: np.ndarray) -> tuple[np.ndarray, None]:
-        errors = rows.endog - linear
-        return self.q - np.where(on_the_fit(rows, errors), 0.5, errors < 0), None
+        if len(basis) == 1:
+            values, mass = sum_blocks(source, lambda b: (_ends(b.exog), b.masses.sum()))
+            if min(values) == max(values):
+                level = self.q + tilt[0] / (values[0] * basis[0, 0]) / mass
+                if not 0 < level < 1:
+                    raise Infeasible
+                return quantiles(source, [level]) / values[0]
+        return quantile_fit(source, count, basis, self.q, tilt)
 
     def count_ties(self, rows: Rows, about: Description) -> int:
         """How many more rows the fit passes through than it has coefficients."""
         with suppress(Infeasible):
-            params = self._params(rows, whitening(rows.exog, rows.weights, about.columns))
+            basis = whitening(rows.exog, rows.weights, about.columns)
+            params = self._params(rows, len(rows), basis)
             return int(on_the_fit(rows, rows.endog - rows.exog @ params).sum()) - len(params)
         return 0
 
     def solve(self, source: Source, guide: Rows, about: Description, rows: str) -> Linearization:
-        basis, every = whitening(guide.exog, guide.weights, about.columns), gather(source)
+        basis = whitening(guide.exog, guide.weights, about.columns)
+        count = about.n_labeled + about.n_unlabeled * (source is not guide)
         try:
-            params = self._params(every, basis)
+            params = self._params(source, count, basis)
         except Infeasible:
             raise ValueError(
                 f"the quantile fit to the {rows} rows did not converge. Look for extreme values "
                 f"of {about.outcome!r}, the covariates or the weights."
             ) from None
-        errors = every.endog - every.exog @ params
-        n_on = np.count_nonzero(on_the_fit(every, errors))
-        if n_on - len(basis) > max(0.5 * np.sqrt(len(every)), len(basis)) and rows == "labeled":
+        _, size, _ = _moments(Mapped(source, partial(_residuals, params)))
+        n_on = 0
+        if source is guide:
+            n_on = int(on_the_fit(guide, guide.endog - guide.exog @ params).sum())
+        if n_on - len(basis) > max(0.5 * np.sqrt(count), len(basis)):
             raise ValueError(
                 f"{about.outcome!r} has heavy ties at this quantile: the fit passes through "
                 f"{n_on} of the {rows} rows, so it has no density there and no valid SE. Fit a "
                 "quantile away from the ties, y ~ 1 in each group, or PPIGLM."
             )
-        return ScalarLinearization(params, basis, basis, self._signs)
+        return ScalarLinearization(params, basis, basis, partial(_signs, self.q, size))
 
     def predicted_side(self, fit: Any, design: Design) -> Callable[[Source], Linearization]:
         """The score at the predictions' own quantile, smoothed by their error.
 
         The smooth score is closer to the gold score's expectation, and copes with ties.
         """
-        gold, proxy = design.gold, design.proxy
+        gold, proxy, count = design.gold, design.proxy, len(design.gold) + design.about.n_unlabeled
         try:
-            params = self._params(gather(design.everyone), fit.basis)
+            params = self._params(design.everyone, count, fit.basis)
         except Infeasible:
             params = fit.params
         own, errors = proxy.endog - proxy.exog @ params, gold.endog - gold.exog @ fit.params
@@ -99,7 +126,8 @@ class Quantile(Equation):
             return lambda source: replace(fit, pieces=lambda rows, linear: (0 * linear, None))
         correlation = np.corrcoef(own, errors)[0, 1]
         noise_to_signal = np.sqrt(max(1 - correlation**2, 0)) / max(abs(correlation), 0.3)
-        width = _spread(own) * max(0.7 * noise_to_signal, 0.5 * len(own) ** (-1 / 3))
+        spread = _spread(replace(proxy, endog=own), len(own), own.std())
+        width = spread * max(0.7 * noise_to_signal, 0.5 * len(own) ** (-1 / 3))
         q = self.q
 
         def smooth_signs(rows: Rows, linear: np.ndarray) -> tuple[np.ndarray, None]:
@@ -111,36 +139,47 @@ class Quantile(Equation):
     def conclude(
         self, fit: Linearization, gold: Source, step: np.ndarray, correction: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        rows, params = gather(gold), fit.params
-        design = rows.exog @ fit.basis
-        gram = design.T * rows.masses @ design
+        params = fit.params
+        gram, slope, count = self._grams(fit, gold)
         if correction is not None and correction.any():
             try:
-                params = self._params(rows, fit.basis, gram @ correction)
+                params = self._params(gold, count, fit.basis, gram @ correction)
             except Infeasible:
                 raise ValueError(
                     f"the corrected {self.q:g} quantile lies beyond the labeled values. Label "
                     "more rows, or fit a quantile nearer the middle."
                 ) from None
-        errors = rows.endog - rows.exog @ fit.params
-        slope = design.T * (rows.masses * self._densities(errors, rows)) @ design
         return params, fit.basis @ np.linalg.solve(slope, gram)
 
-    def _densities(self, errors: np.ndarray, rows: Rows) -> np.ndarray:
-        """Each row's density at the quantile.
+    def _grams(self, fit: Linearization, source: Source) -> tuple[np.ndarray, np.ndarray, int]:
+        """The Gram matrix, the same weighted by each row's density at the quantile, and the count.
 
         A kernel gives the rows' relative densities. Their level comes from a difference of
         quantiles, since in a tail a kernel reaches into the bulk and overstates the density.
         """
-        q, count, z = self.q, len(errors), special.ndtri(self.q)
+        q, z, params, basis = self.q, special.ndtri(self.q), fit.params, fit.basis
+        residuals = Mapped(source, partial(_residuals, params))
+        count, size, deviation = _moments(residuals)
         normal = np.exp(-0.5 * z**2) / np.sqrt(2 * np.pi)
         share = (1.96**2 * 1.5 * normal**2 / (2 * z**2 + 1) / count) ** (1 / 3)  # Hall and Sheather
-        kernel = np.exp(-0.5 * (errors * normal / (0.7 * share * _spread(errors))) ** 2)
-        # The fit passes through as many rows as it has coefficients, whatever the density.
-        kernel[on_the_fit(rows, errors)] /= 2
-        share, forced = min(share, 0.9 * q, 0.9 * (1 - q)), (rows.exog.shape[1] - 1) / count
+        bandwidth = 0.7 * share * _spread(residuals, count, deviation) / normal or np.inf
+
+        def of_block(rows: Rows) -> Sums:
+            errors, design = rows.endog - rows.exog @ params, rows.exog @ basis
+            kernel = rows.weighted(np.exp(-0.5 * (errors / bandwidth) ** 2))
+            # The fit passes through as many rows as it has coefficients, whatever the density.
+            kernel[on_the_fit(rows, errors, size)] /= 2
+            gram = rows.weighted(design.T) @ design
+            levels = np.abs(rows.endog).sum() / count
+            return gram, design.T * kernel @ design, rows.masses.sum(), kernel.sum(), levels
+
+        gram, slope, mass, kernel_mass, level = sum_blocks(source, of_block)
+        share, forced = min(share, 0.9 * q, 0.9 * (1 - q)), (len(params) - 1) / count
         share = max(share, forced)
-        low, high = (weighted_quantile(errors, rows.weights, q + h) for h in (-share, share))
-        return (
-            kernel * (2 * share - forced) / (high - low) / np.average(kernel, weights=rows.weights)
-        )
+        low, high = quantiles(residuals, [q - share, q + share])
+        if not high - low > 1e-7 * size + 1e-13 * level:
+            raise ValueError(
+                "the values that this method fits have heavy ties at this quantile, so they have "
+                "no density there and no valid SE. If they are predictions, use method='tuned'."
+            )
+        return gram, slope * (2 * share - forced) / (high - low) * mass / kernel_mass, count

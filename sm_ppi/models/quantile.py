@@ -15,7 +15,6 @@ from sm_ppi.debias.settings import METHODS, Settings
 from sm_ppi.equations.linear import LeastSquares
 from sm_ppi.equations.quantile import Quantile
 from sm_ppi.models.base import PPIModel
-from sm_ppi.numerics.rows import gather
 from sm_ppi.results.ppi import PPIResults
 from sm_ppi.sampling.design import Design
 from sm_ppi.sampling.sample import Sample
@@ -84,7 +83,6 @@ class PPIQuantReg(PPIModel):
     8.0
     """
 
-    _streams = False
     _results_class = QuantileResults
     equation = Quantile(0.5)
 
@@ -127,7 +125,7 @@ class PPIQuantReg(PPIModel):
         self, equation: Any, design: Design, method: Method, settings: Settings
     ) -> tuple[PPIResults, Estimate]:
         own = design.gold if method.uses_gold else design.unlabeled
-        if design.about.n_regressors > 1 or not is_discrete(gather(own), equation.q):
+        if design.about.n_regressors > 1 or not is_discrete(own, equation.q):
             return super()._results(equation, design, method, settings)
         steps, estimate = corrected_steps(
             equation.q,

@@ -4,15 +4,12 @@ The dual problem is to maximize ``y'a`` subject to ``X'a = (1 - q) X'1 - tilt`` 
 ``0 <= a <= 1``. Its multipliers are the coefficients, at which the summed score is ``-tilt``.
 """
 
-from contextlib import suppress
-
 import numpy as np
 from scipy.linalg import lapack
 
-from sm_ppi.numerics.linalg import row_norms
-
-_MAX_STEPS = 200
-_NARROWED_FROM = 20_000
+TOLERANCE = 1e-11  # of the duality gap, for each row
+_USUAL_STEPS = 25
+_MAX_STEPS = 500
 
 
 class Infeasible(Exception):
@@ -25,35 +22,13 @@ def _longest_step(ratio: np.ndarray) -> float:
 
 
 def regression_quantile(
-    design: np.ndarray, outcome: np.ndarray, q: float, tilt: np.ndarray | float = 0.0
+    design: np.ndarray,
+    outcome: np.ndarray,
+    q: float,
+    tilt: np.ndarray | float = 0.0,
+    tolerance: float = TOLERANCE,
 ) -> np.ndarray:
-    """Rows must be multiplied by their weights already, and the design roughly orthonormal.
-
-    Many rows are first narrowed to those near a pilot fit, as Portnoy and Koenker do. The others
-    keep their signs, so they only add to the tilt; that is checked, and the answer is exact.
-    """
-    count, width = design.shape
-    size = round(width**0.5 * count ** (2 / 3))
-    if count >= _NARROWED_FROM and 8 * size < count:
-        with suppress(Infeasible):  # the rows that were set aside may have been needed
-            some = np.random.default_rng(0).choice(count, size, replace=False)
-            position = _solve(design[some], outcome[some], q, tilt * size / count)
-            errors = outcome - design @ position
-            distance = np.abs(errors) / np.sqrt(row_norms(design) + 1e-300)
-            is_near = distance <= np.partition(distance, 3 * size)[3 * size]
-            for _ in range(5):
-                others = np.where(is_near, 0, q - (errors < 0)) @ design
-                position = _solve(design[is_near], outcome[is_near], q, tilt + others)
-                crossed = ~is_near & ((outcome - design @ position) * errors <= 0)
-                if not crossed.any():
-                    return position
-                is_near |= crossed
-    return _solve(design, outcome, q, tilt)
-
-
-def _solve(
-    design: np.ndarray, outcome: np.ndarray, q: float, tilt: np.ndarray | float
-) -> np.ndarray:
+    """Rows must be multiplied by their weights already, and the design roughly orthonormal."""
     rows = np.ascontiguousarray(design.T)
     start = np.linalg.lstsq(rows @ design, rows @ outcome)[0]
     errors = outcome - start @ rows
@@ -63,14 +38,16 @@ def _solve(
     goal = (1 - q) * rows.sum(axis=1) - tilt
     used, spare = np.full(len(target), 1 - q), np.full(len(target), q)
     above, below = np.maximum(target, 0) + 0.1, np.maximum(-target, 0) + 0.1
-    position = np.zeros(len(rows))
-    for _ in range(_MAX_STEPS):
+    position, rooted = np.zeros(len(rows)), np.empty_like(rows)
+    for step in range(_MAX_STEPS):
         shortfall = goal - rows @ used
         gap = used @ below + spare @ above
-        if gap < 1e-11 * len(target) and np.abs(shortfall).max() < 1e-7 * (1 + np.abs(goal).max()):
+        if gap < tolerance * len(target) and np.abs(shortfall).max() < 1e-7 * (
+            1 + np.abs(goal).max()
+        ):
             return _at_vertex(design, outcome, start + scale * position, scale)
         ease = 1 / (below / used + above / spare)
-        rooted = rows * np.sqrt(ease)
+        np.multiply(rows, np.sqrt(ease), out=rooted)
         gram = rooted @ rooted.T
         factor, failed = lapack.dpotrf(gram + 1e-14 * np.diag(gram.diagonal()))
         if failed or not gap < 1e12 * len(target):
@@ -92,6 +69,8 @@ def _solve(
                 centering = (reached / gap) ** 3 * gap / (2 * len(target))
                 pull_down = (centering - change * d_below) / used
                 pull_up = (centering + change * d_above) / spare
+        if step >= _USUAL_STEPS and min(primal, dual) < 0.9:  # hemmed in, as among many ties
+            primal, dual = 0.9 * primal, 0.9 * dual
         used, spare = used + primal * change, spare - primal * change
         below, above = below + dual * d_below, above + dual * d_above
         position = position + dual * move

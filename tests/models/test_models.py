@@ -183,17 +183,6 @@ def test_quantile_solver_equals_a_linear_program(seed, q, has_ties):
     assert errors @ (q - (errors < 0)) - tilt @ params == pytest.approx(best.fun, abs=1e-7)
 
 
-@pytest.mark.parametrize("q", [0.03, 0.5, 0.9])
-def test_narrowing_many_rows_leaves_the_quantile_as_it_is(q, monkeypatch):
-    rng = np.random.default_rng(0)
-    x = rng.lognormal(size=30_000)
-    exog = np.linalg.qr(np.c_[np.ones(30_000), x, np.arange(30_000) < 7])[0]
-    y = x + (1 + x) * rng.standard_t(3, 30_000)
-    narrowed = regression_quantile(exog, y, q)
-    monkeypatch.setattr("sm_ppi.numerics.interior_point._NARROWED_FROM", np.inf)
-    assert_allclose(narrowed, regression_quantile(exog, y, q), rtol=1e-7)
-
-
 @pytest.mark.parametrize("formula", ["y ~ x + w", "y ~ 1"])
 def test_quantile_on_complete_data_equals_statsmodels(formula):
     data = complete(601)

@@ -55,6 +55,8 @@ CASES = [
         {"method": "naive"},
     ),
     (PPIIV, "y ~ w + [x ~ z + z2]", "y_hat", {}, CLUSTERS),
+    (PPIQuantReg, "y ~ x", "y_hat", {}, {"method": "naive"}),
+    (PPIQuantReg, "visits ~ 1", "visits_hat", {}, {}),
 ]
 
 
@@ -104,7 +106,6 @@ def test_a_worker_may_die_during_the_fit(client, tmp_path):
         (PPIOLS, "y ~ bs(x, df=4)", {}, r"'bs\(x, df=4\)' needs a whole column"),
         (PPIOLS, "y ~ I(x - x.mean())", {}, "summarizes a whole column"),
         (PPIOLS, "y ~ I(x.rank())", {}, "depends on other rows"),
-        (PPIQuantReg, "y ~ x", {}, "PPIQuantReg needs all rows"),
         (WangOLS, "y ~ x", {}, "WangOLS needs all rows"),
     ],
 )

@@ -1,0 +1,212 @@
+"""The exact regression quantile of a source, with few of its rows in memory.
+
+As Portnoy and Koenker note, a row that stays on its side of the fit only adds to a tilt. Each pass
+sums the score of all rows and samples those near the fit, to estimate how the score changes as the
+fit moves. Once the sample holds every row that could change sides, it gives the answer, which a
+last pass checks. So the draws affect only how many passes that takes.
+"""
+
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from sm_ppi.numerics.interior_point import TOLERANCE, Infeasible, regression_quantile
+from sm_ppi.numerics.linalg import inverse_root, row_norms, times
+from sm_ppi.numerics.rows import Rows, Source, Sums, gather, stack
+
+_NARROWED_FROM = 20_000
+_MOST_SAMPLED = 200_000
+_GROWTH = (1, 1, 1, 2, 2, 2, 2)  # of the sample in each round; two or three nearly always do
+_JITTER = 1e-5  # of a typical residual; it orders tied rows, and is left out of the answer
+_TIE_BREAK = 1e-3  # of a typical row's score
+
+
+def quantile_fit(
+    source: Source, count: int, basis: np.ndarray, q: float, tilt: np.ndarray
+) -> np.ndarray:
+    """The coefficients at which the score, in the basis, is ``-tilt``.
+
+    The source has about ``count`` rows, and the basis makes their design roughly orthogonal.
+    """
+    width = len(basis)
+    size = max(min(round(width ** (1 / 3) * count ** (2 / 3)), _MOST_SAMPLED), 100 * width)
+    if count < _NARROWED_FROM or count < 4 * size:
+        return _fit(gather(source), basis, q, tilt)
+    while size < 4 * count:
+        with suppress(Infeasible):
+            return _narrowed(source, _Pass(basis, q, size), tilt)
+        size *= 4
+    raise Infeasible
+
+
+def _fit(
+    rows: Rows, basis: np.ndarray, q: float, tilt: np.ndarray, tolerance: float = TOLERANCE
+) -> np.ndarray:
+    design = times(rows.exog, basis)
+    design *= rows.masses[:, None]
+    rotation, _ = inverse_root(design.T @ design)
+    design = times(design, rotation)
+    outcome = rows.weighted(rows.endog)
+    return basis @ rotation @ regression_quantile(design, outcome, q, tilt @ rotation, tolerance)
+
+
+@dataclass(frozen=True)
+class _Reservoir:
+    """The rows of highest priority (Duffield, Lund and Thorup). ``offset`` holds ``marks``.
+
+    A row's marks are its priority, its claim to be drawn, its least chance, and its jitter.
+    """
+
+    size: int
+    parts: tuple[Rows, ...] = ()
+    threshold: float = 0.0
+
+    def __add__(self, other: "_Reservoir") -> "_Reservoir":
+        threshold = max(self.threshold, other.threshold)
+        joined = _Reservoir(self.size, self.parts + other.parts, threshold)
+        return joined.trimmed() if sum(map(len, joined.parts)) > 2 * self.size else joined
+
+    def trimmed(self) -> "_Reservoir":
+        priorities = [np.asarray(part.offset)[:, 0] for part in self.parts]
+        every, threshold = np.concatenate(priorities), self.threshold
+        if len(every) > self.size:
+            threshold = max(threshold, np.partition(every, -self.size - 1)[-self.size - 1])
+        kept = [
+            part[np.flatnonzero(priority > threshold)]
+            for part, priority in zip(self.parts, priorities, strict=True)
+        ]
+        return _Reservoir(self.size, (stack(kept),), threshold)
+
+    def drawn(self) -> tuple[Rows, np.ndarray]:
+        """The rows, and the chance that each had."""
+        trimmed = self.trimmed()
+        _, claims, least, _ = np.asarray(trimmed.parts[0].offset).T
+        return trimmed.parts[0], np.clip(claims / (trimmed.threshold + 1e-200), least, 1)
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """One reading of the rows around ``params``, or without them, a sample by leverage alone."""
+
+    basis: np.ndarray
+    q: float
+    size: int
+    params: np.ndarray | None = None
+    jitter: float = 0.0
+    floor: float = 0.0  # however far a row lies, its chance is this times its pull
+    seed: int = 0
+
+    def _read(self, blocks: Iterable[Rows]) -> Iterator[tuple[Rows, np.ndarray, np.ndarray]]:
+        """Each block, its jitter, which is the same in every pass, and its jittered residuals."""
+        rng = None
+        for block in blocks:
+            rng = rng or np.random.default_rng(zlib.crc32(block.endog.tobytes()))
+            jitter = self.jitter * (rng.random(len(block)) - 0.5)
+            fitted = 0 if self.params is None else block.exog @ self.params
+            yield block, jitter, block.endog - fitted + jitter
+
+    def sample(self, blocks: Iterable[Rows]) -> Sums:
+        """The score, the rows' count and pull, and samples of the rows on the fit and off it."""
+        score, count, total, rng = np.zeros(len(self.basis)), 0, 0.0, None
+        strata = [_Reservoir(self.size)] * 2  # or ties would crowd out the other rows
+        for block, jitter, errors in self._read(blocks):
+            rng = rng or np.random.default_rng([self.seed, zlib.crc32(block.endog.tobytes())])
+            norms = np.sqrt(row_norms(times(block.exog, self.basis)))
+            pulls, draws = block.weighted(norms), 1 - rng.random(len(block))
+            score += block.weighted(self.q - (errors < 0)) @ block.exog
+            count, total = count + len(block), total + pulls.sum()
+            claims, distances = pulls, np.abs(errors)
+            if self.params is not None:
+                claims = pulls / (distances + 1e-6 * self.jitter)
+            least = np.minimum(self.floor * pulls, 1)
+            priorities = np.where(draws < least, np.inf, claims / draws)
+            is_on = distances < 2 * self.jitter
+            for at, flags in enumerate([is_on, ~is_on]):
+                kept = np.flatnonzero(flags & (priorities > strata[at].threshold))
+                if len(kept) or not strata[at].parts:
+                    marks = np.column_stack([v[kept] for v in (priorities, claims, least, jitter)])
+                    rows = replace(block[kept], offset=marks, groups=None)
+                    strata[at] += _Reservoir(self.size, (rows,))
+        return score, count, total, *strata
+
+    def crossed(self, rows: Rows, errors: np.ndarray, params: np.ndarray) -> int:
+        """How many rows ``params`` puts on the other side, by more than rounding."""
+        moved = rows.endog - rows.exog @ params
+        at = np.flatnonzero((moved < 0) != (errors < 0))
+        rounding = 1e-13 * (np.abs(rows.exog[at]) @ np.abs(params)) + 1e-5 * self.jitter
+        return int(np.count_nonzero((np.abs(moved[at]) > rounding) & (rows.masses[at] > 0)))
+
+    def count_crossed(self, blocks: Iterable[Rows], params: np.ndarray) -> Sums:
+        return (sum(self.crossed(rows, errors, params) for rows, _, errors in self._read(blocks)),)
+
+
+def _drawn(source: Source, reading: _Pass) -> tuple[Rows, np.ndarray, np.ndarray, int, float]:
+    score, count, pull, *strata = source.total(reading.sample)
+    rows, chances = zip(*(stratum.drawn() for stratum in strata), strict=True)
+    return stack(list(rows)), np.concatenate(chances), score, count, pull
+
+
+def _narrowed(source: Source, first: _Pass, tilt: np.ndarray) -> np.ndarray:
+    basis, q, size, width = first.basis, first.q, first.size, len(first.basis)
+    rows, chances, _, count, pull = _drawn(source, first)
+    params = _fit(replace(rows, weights=rows.masses / chances), basis, q, tilt)
+    # In no special direction, and too small to outweigh a row.
+    nudge = _TIE_BREAK * pull / count * np.sin(np.arange(1, width + 1) ** 2)
+    if chances.min() == 1:
+        return _one_fit(rows, basis, q, tilt, nudge)
+    jitter, is_close = _JITTER * _typical_residual(rows, params), False
+    for seed, growth in enumerate(_GROWTH, 1):
+        del rows
+        size *= growth
+        reading = _Pass(basis, q, size, params, jitter, size / 5 / pull, seed)
+        rows, chances, score, *_ = _drawn(source, reading)
+        raw = rows.endog - rows.exog @ params
+        errors = raw + np.asarray(rows.offset)[:, 3]
+        scores = rows.masses * (q - (errors < 0))
+        if is_close:
+            with suppress(Infeasible):
+                others = (score - scores @ rows.exog) @ basis
+                exact = params + _one_fit(replace(rows, endog=raw), basis, q, tilt + others, nudge)
+                (crossed,) = source.total(partial(reading.count_crossed, params=exact))
+                if crossed == reading.crossed(rows, errors, exact):
+                    return exact
+        others = (score - scores / chances @ rows.exog) @ basis
+        step = _fit(
+            replace(rows, endog=errors, weights=rows.masses / chances), basis, q, tilt + others
+        )
+        # The new fit's error, counted in rows, comes from those that crossed and stood for others.
+        doubtful = chances[(errors < rows.exog @ step) != (errors < 0)]
+        noise = np.sqrt(width * np.sum((1 - doubtful) / doubtful**2))
+        params, is_close = params + step, 4 * noise < np.count_nonzero(chances == 1)
+    raise Infeasible
+
+
+def _one_fit(
+    rows: Rows, basis: np.ndarray, q: float, tilt: np.ndarray, nudge: np.ndarray
+) -> np.ndarray:
+    """Where many fits are optimal, the draws must not choose among them, so ``nudge`` does."""
+
+    def unreached(some: Rows) -> np.ndarray:
+        design = times(some.exog, basis)
+        return inverse_root(some.weighted(design.T) @ design)[1]
+
+    missed = unreached(rows)
+    if np.linalg.norm(tilt @ missed) > np.linalg.norm(nudge):  # as when a level was not drawn
+        raise Infeasible
+    params = _fit(rows, basis, q, tilt)
+    sizes = np.abs(rows.endog - rows.exog @ params)
+    free = unreached(rows[np.flatnonzero(sizes <= 1e-9 * sizes.mean())])
+    return params if free.size == missed.size else _fit(rows, basis, q, tilt + nudge, 1e-14)
+
+
+def _typical_residual(rows: Rows, params: np.ndarray) -> float:
+    """Of the rows off the fit, and not lost in the outcome's rounding."""
+    sizes, levels = np.abs(rows.endog - rows.exog @ params), np.abs(rows.endog)
+    sizes = sizes[sizes > 1e-9 * sizes.mean() + 1e-12 * levels.mean()]
+    if len(sizes) <= len(params):
+        return levels.mean() or 1.0
+    return max(np.median(sizes), 1e-6 * np.median(levels))
