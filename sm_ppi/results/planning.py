@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from patsy import DesignInfo
-from scipy import special
+from scipy import optimize, special
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class LabelPlan:
                 "a quantile of an outcome with ties has no SE that falls smoothly with the labels. "
                 "Plan for the share of rows below a value instead, with PPIOLS."
             )
-        contrast = _contrast(model.exog_names, term)
+        contrast = contrast_of(model.exog_names, term)
         self._labels, self._rows = pilot.n_labeled, pilot.n_labeled + pilot.n_unlabeled
         self._least = len(pilot.params) + 2
         self._variance = float(pilot._contrast_variances(contrast)[0])
@@ -60,11 +60,12 @@ class LabelPlan:
         scale = 1.0 if self._shares_clusters else self._variance / tuned
         self.unexplained = float(scale * self._labels * np.clip(tuned - floor, 0, tuned))
         self.explained = max(self._variance - self.unexplained / self._labels, 0.0) * self._rows
-        # Unequal probabilities can be scaled up only until the largest is 1.
-        chances = sample.label_prob
-        self._most_labeled = 1.0
-        if chances is not None and np.ptp(chances):
-            self._most_labeled = self._labels / self._rows / chances.max()
+        squares = (estimate.influence.changes @ direction) ** 2
+        self._growth = _Growth.of(sample, squares, self._rows)
+
+    def _labels_part(self, share: float) -> float:
+        """``unexplained``, once this share of the rows is labeled."""
+        return self.unexplained * self._growth.loss(share * self._rows / self._labels)
 
     def _all_rows(self, n_rows: float | None) -> float:
         if n_rows is None:
@@ -81,25 +82,23 @@ class LabelPlan:
         rows = self._all_rows(n_rows)
         if _positive(n_labeled, "n_labeled") > rows:
             raise ValueError(f"n_labeled exceeds the {rows:,} rows. Pass a larger n_rows.")
-        if n_labeled > self._most_labeled * rows + 1:
-            raise ValueError(
-                f"{n_labeled:,.0f} labels among {rows:,} rows would take the pilot's largest "
-                f"label probability past 1. The plan holds up to {self._most_labeled * rows:,.0f}."
-            )
-        return math.sqrt(self.unexplained / n_labeled + self.explained / rows)
+        return math.sqrt(self._labels_part(n_labeled / rows) / n_labeled + self.explained / rows)
 
     def for_se(self, se: float, n_rows: float | None = None) -> Allocation:
         """The labels, the pilot's included, that give this SE. ``n_rows`` may be infinite."""
         rows = self._all_rows(n_rows)
         room = _positive(se, "se") ** 2 - self.explained / rows
-        if room <= 0 or self.unexplained / room > self._most_labeled * rows:
-            needed = (self.unexplained / self._most_labeled + self.explained) / se**2
+        if room <= 0 or self._labels_part(1) / room > rows:
+            needed = (self._labels_part(1) + self.explained) / se**2
             raise ValueError(
                 f"an SE of {se:.3g} is out of reach with {rows:,} rows: the most labels give "
-                f"{self.se(self._most_labeled * rows, n_rows):.3g}. "
+                f"{self.se(rows, n_rows):.3g}. "
                 f"It takes more than {needed:,.0f} rows."
             )
-        labels = max(math.ceil(self.unexplained / room - 1e-9), self._least)
+        enough = self.unexplained / room
+        if self._labels_part(enough / rows) != self.unexplained:
+            enough = optimize.brentq(lambda n: self._labels_part(n / rows) / n - room, 1e-9, rows)
+        labels = max(math.ceil(enough - 1e-9), self._least)
         return Allocation(labels, rows - labels, self.se(labels, n_rows))
 
     def for_power(
@@ -128,17 +127,55 @@ class LabelPlan:
             rows = self._all_rows(max_rows)
         else:
             ratio = _positive(prediction_cost, "prediction_cost") / label_cost
-            labels_per_row = math.sqrt(ratio * self.unexplained / max(self.explained, 1e-300))
-            rows = budget / (prediction_cost + label_cost * min(labels_per_row, self._most_labeled))
+            rows = budget / (prediction_cost + label_cost * self._best_share(ratio))
             rows = min(rows, max((budget - label_cost * self._least) / prediction_cost, 1))
             rows = self._all_rows(math.floor(min(rows, math.inf if max_rows is None else max_rows)))
         on_rows = prediction_cost * rows if prediction_cost else 0.0
-        labels = int(min((budget - on_rows) / label_cost + 1e-9, self._most_labeled * rows))
+        labels = int(min((budget - on_rows) / label_cost + 1e-9, rows))
         if labels < self._least:
             raise ValueError(f"a budget of {budget:g} buys fewer than {self._least} labels.")
         return Allocation(
             labels, rows - labels, self.se(labels, rows), on_rows + labels * label_cost
         )
+
+    def _best_share(self, cost_ratio: float) -> float:
+        """The share of labeled rows that gives the least variance for its cost."""
+        share = min(math.sqrt(cost_ratio * self.unexplained / max(self.explained, 1e-300)), 1)
+        if self._labels_part(share) == self.unexplained:
+            return share
+        return optimize.minimize_scalar(
+            lambda at: (self._labels_part(at) / at + self.explained) * (cost_ratio + at),
+            bounds=(0, 1),
+        ).x
+
+
+@dataclass(frozen=True)
+class _Growth:
+    """More labels scale the probabilities up. Those that reach 1 stay there."""
+
+    room: np.ndarray  # by what factor each labeled row's probability can grow
+    shares: np.ndarray  # the rows' shares of the variance
+
+    @classmethod
+    def of(cls, sample: Any, squares: np.ndarray, n_rows: int) -> "_Growth":
+        """``squares`` are the units' parts of the variance."""
+        chances, groups = sample.label_prob, sample.gold.groups
+        if chances is None or not np.ptp(chances):
+            return cls(np.array([np.inf]), np.ones(1))
+        if groups is not None:
+            clusters = sample.ways[0][groups] if sample.ways else groups
+            squares = squares[clusters] / np.bincount(clusters)[clusters]
+        odds = 1 / chances - 1  # scaled so that the labeled rows stand for exactly the others
+        return cls(1 + odds * (n_rows - len(odds)) / odds.sum(), squares / squares.sum())
+
+    def loss(self, factor: float) -> float:
+        """The variance with this many times the labels, against what no limit of 1 would give."""
+        if factor <= self.room.min():
+            return 1.0
+        room = np.sort(self.room)
+        reached = (np.cumsum(room) + room * np.arange(len(room))[::-1]) / len(room)
+        growth = np.minimum(np.interp(factor, reached, room), self.room)
+        return float(factor * self.shares @ (1 / growth))
 
 
 def _shares_clusters(sample: Any) -> bool:
@@ -155,7 +192,7 @@ def _positive(value: Any, name: str, may_be_infinite: bool = False) -> Any:
     return value
 
 
-def _contrast(names: list[str], term: Any) -> np.ndarray:
+def contrast_of(names: list[str], term: Any) -> np.ndarray:
     slopes = [name for name in names if name not in ("Intercept", "const")] or names
     if term is None and len(slopes) == 1:
         term = slopes[0]

@@ -171,8 +171,10 @@ def test_a_plan_holds_for_targeted_labels():
         for data in (targeted(9000, 0), targeted(90_000, 1, scale=0.05))
     )
     assert pilot.plan().se(study.n_labeled, 90_000) == pytest.approx(study.bse["x"], rel=0.15)
-    with pytest.raises(ValueError, match="probability past 1"):
-        pilot.plan().se(8000)
+    capped = targeted(9000, 2, scale=6)  # 0.6 and 1
+    capped["chance"] = capped["chance"].clip(upper=1)
+    study = PPIOLS.from_formula("y ~ x", capped, "y_hat", label_prob="chance").fit()
+    assert pilot.plan().se(study.n_labeled) == pytest.approx(study.bse["x"], rel=0.05)
 
 
 def test_a_plan_agrees_with_its_pilot_and_with_a_search():
