@@ -12,7 +12,7 @@ LAYERS = [
     [""],
     ["reporting"],
     ["models", "dml", "rts", "datasets"],
-    ["wang"],
+    ["wang", "choosing"],
     ["results"],
     ["storage"],
     ["debias"],

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from sm_ppi.choosing.batch import LabelBatch
+from sm_ppi.choosing.choose import choose_labels
 from sm_ppi.debias.estimate import Estimate
 from sm_ppi.debias.methods import LabeledOnly, Method
 from sm_ppi.debias.settings import Settings, checked_settings
@@ -53,6 +55,44 @@ class PPIModel(SampleModel):
             chances = estimated_probabilities(uncombined(sample, with_unlabeled=True))
             self._sample = combined(replace(sample, label_prob=chances))
         self.unmet_weight = unmet_weight(self.sample)
+
+    @classmethod
+    def choose_labels(
+        cls,
+        formula: str,
+        data: Any,
+        predicted: Any = None,
+        *,
+        n: int,
+        terms: Any = None,
+        groups: Any = None,
+        rng: Any = None,
+        **options: Any,
+    ) -> LabelBatch:
+        """Draw the rows whose labels would narrow the intervals most.
+
+        The arguments are those of ``from_formula``, and these. The gold columns may be absent,
+        empty or partly filled; after an earlier batch, pass its ``label_prob``.
+
+        Parameters
+        ----------
+        n
+            How many new rows to label, or with ``groups``, how many clusters.
+        terms
+            Coefficients or contrasts to aim at, such as ``["x", "a - b"]``; by default, all.
+        groups
+            Cluster IDs or their column's name, to label whole clusters.
+        rng
+            An integer or a ``numpy.random.Generator``.
+
+        Examples
+        --------
+        >>> from sm_ppi import PPIOLS, datasets
+        >>> data = datasets.job_postings().drop(columns="wage")
+        >>> PPIOLS.choose_labels("wage ~ experience", data, "wage_hat", n=200, terms="experience")
+        <LabelBatch: 200 of 5,000 rows>
+        """
+        return choose_labels(cls, formula, data, predicted, n, terms, groups, rng, options)
 
     def fit(
         self,

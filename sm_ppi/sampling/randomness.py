@@ -1,27 +1,55 @@
 """Checks that the labeled rows look like a random sample of all rows."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import stats
 
 from sm_ppi.numerics.rows import Rows, Stored, stack
+from sm_ppi.sampling.chosen import require_chosen_labels, require_no_forgotten_column
 from sm_ppi.sampling.sample import Sample
 from sm_ppi.tables.columns import names
 
 _LEVEL = 1e-6
+_SUSPECT = 0.01
 _MAX_LABELED = 2000
+_MAX_OTHERS = 10_000
 _MAX_FEATURES = 100
 
 
 def require_random_labels(sample: Sample) -> None:
-    """Refuse labels whose predictions or covariates plainly differ from the unlabeled rows'.
+    """The check of labels that come without probabilities."""
+    if tables := getattr(sample.origin, "frames", None):  # those in memory
+        require_no_forgotten_column(tables[0].frame, sample.origin.labeled, sample.gold.groups)
+    require_like_rows(sample)
+
+
+def require_like_rows(sample: Sample) -> None:
+    """Refuse labels whose predictions or covariates plainly differ from the unlabeled rows'."""
+    if not len(sample.glimpse):
+        return
+    surprise, title = _most_unlike(sample)
+    if surprise > -np.log(_SUSPECT) and isinstance(rows := sample.unlabeled, Stored):
+        # The glimpse's own noise hides a third of the evidence, so a doubt is worth more rows.
+        surprise, title = _most_unlike(replace(sample, glimpse=rows.take(rows.spread(_MAX_OTHERS))))
+    if surprise > -np.log(_LEVEL):
+        raise ValueError(
+            f"the labeled rows are not a random sample: they differ from the unlabeled rows in "
+            f"{title} (p < {_LEVEL:g}), which would bias the correction. In a PPI model, pass the "
+            "labeling probabilities as label_prob=, or label_prob='estimate'; "
+            "if whole clusters were labeled, fit with cov_type='cluster'. If the rows were drawn "
+            "at random after all, pass label_prob='equal'."
+        )
+
+
+def _most_unlike(sample: Sample) -> tuple[float, str]:
+    """Minus the log of the p-value, and the column in which labels and glimpse differ most.
 
     Each column is compared on its ranks and on their distance from the middle, so that labeling
     the extremes, or the uncertain middle, shows too. Bennett's inequality bounds the p-value,
     since a normal tail would refuse random samples with a rare dummy.
     """
     about = sample.about
-    if not len(sample.glimpse):
-        return
     labeled = _thinned(sample.proxy)
     columns = np.argsort(~about.column_is_predicted, kind="stable")[:_MAX_FEATURES]
     titles = [
@@ -36,18 +64,17 @@ def require_random_labels(sample: Sample) -> None:
     variance, bound = variance * imbalance + 1e-12, bound * largest + 1e-12
     excess = np.abs(totals) * bound / variance
     surprise = variance / bound**2 * ((1 + excess) * np.log1p(excess) - excess)
-    if surprise.max() > np.log(2 * np.count_nonzero(variance > 1e-9) / _LEVEL + 1):
-        raise ValueError(
-            f"the labeled rows are not a random sample: they differ from the unlabeled rows in "
-            f"{titles[surprise.argmax() % len(titles)]} (p < {_LEVEL:g}), which would bias the "
-            "correction. In a PPI model, pass the labeling probabilities as label_prob=, or "
-            "label_prob='estimate'; "
-            "if whole clusters were labeled, fit with cov_type='cluster'. If the rows were drawn "
-            "at random after all, pass label_prob='equal'."
-        )
+    n_tests = max(2 * int(np.count_nonzero(variance > 1e-9)), 1)
+    return float(surprise.max() - np.log(n_tests)), titles[surprise.argmax() % len(titles)]
 
 
 def require_even_missingness(sample: Sample, label_prob: np.ndarray | None) -> None:
+    """Refuse labels or predictions whose gaps would bias the correction."""
+    require_chosen_labels(sample)
+    _require_even_predictions(sample, label_prob)
+
+
+def _require_even_predictions(sample: Sample, label_prob: np.ndarray | None) -> None:
     """Refuse predictions that are missing mainly on the labeled rows, or mainly on the others."""
     about = sample.about
     if not about.n_filled or not about.n_unlabeled:
