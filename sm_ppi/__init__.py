@@ -11,6 +11,7 @@ from sm_ppi.models.quantile import PPIQuantReg
 if TYPE_CHECKING:
     from sm_ppi import datasets, rts
     from sm_ppi.dml import DML
+    from sm_ppi.estimator.model import PPIEstimator
     from sm_ppi.rts import RTSTest
     from sm_ppi.wang.model import WangOLS
 
@@ -19,6 +20,7 @@ __all__ = [
     "PPIGLM",
     "PPIIV",
     "PPIOLS",
+    "PPIEstimator",
     "PPIQuantReg",
     "RTSTest",
     "WangOLS",
@@ -28,7 +30,12 @@ __all__ = [
 __version__ = "0.1.0"
 
 # Loaded on first use, since they would double the time that this import takes.
-_HOMES = {"DML": "dml", "RTSTest": "rts", "WangOLS": "wang.model"}
+_HOMES = {
+    "DML": "dml",
+    "PPIEstimator": "estimator.model",
+    "RTSTest": "rts",
+    "WangOLS": "wang.model",
+}
 
 
 def __getattr__(name: str) -> Any:

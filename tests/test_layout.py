@@ -11,6 +11,7 @@ PACKAGE = Path(__file__).parents[1] / "sm_ppi"
 LAYERS = [
     [""],
     ["reporting"],
+    ["estimator"],
     ["models", "dml", "rts", "datasets"],
     ["wang", "choosing"],
     ["results"],

@@ -135,6 +135,13 @@ def tensor():
     return PPIOLS.from_formula(f"wage ~ {right}", DATA, "wage_hat").fit("labeled")
 
 
+def own_estimator():
+    from sm_ppi import PPIEstimator
+
+    model = PPIEstimator(lambda rows: rows[["wage", "hours"]].std(), DATA, {"wage": "wage_hat"})
+    return model.fit(50, rng=0)
+
+
 def with_extras():
     trial = datasets.sequential_trial(600, spread=1.0, rng=0)
     test = RTSTest.from_formula("y ~ a1", trial, rts.NoDirectEffect("a2", propensity="p"))
@@ -179,6 +186,7 @@ FITS = {
     "levels": odd_levels,
     "tensor": tensor,
     "extras": with_extras,
+    "estimator": own_estimator,
     "ratio": lambda: wage("experience").fit().transform(lambda b: b / b["Intercept"]),
     "absorbed": lambda: wage("experience", absorb="firm").fit(),
     "ties": lambda: PPIQuantReg.from_formula("remote ~ 1", DATA, "remote_hat").fit(),

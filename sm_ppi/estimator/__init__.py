@@ -1,0 +1,1 @@
+"""Any function of the rows, corrected by a bootstrap that follows the sampling design."""

@@ -1,0 +1,114 @@
+"""A gold column and its prediction as numbers, and numbers as values for the estimator."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sm_ppi.debias.unseen import has_few_values
+from sm_ppi.formula.factors import Factor
+from sm_ppi.formula.predictions import require_few_strays, require_like_spellings
+from sm_ppi.sampling.gap_codes import refuse_gap_codes
+from sm_ppi.sampling.mistakes import swaps
+from sm_ppi.tables.columns import as_floats, holds_numbers, kind_of, refuse_numbers_as_text
+
+MOST_CLASSES = 100
+
+
+@dataclass(frozen=True)
+class GoldColumn:
+    """``values`` are the labeled rows'. As ``numbers``, classes have a 0/1 column each."""
+
+    name: str
+    values: pd.Series
+    numbers: np.ndarray
+    levels: pd.Index | None
+
+    @classmethod
+    def of(cls, values: pd.Series, name: str) -> "GoldColumn":
+        values = values.reset_index(drop=True)
+        if holds_numbers(values) or kind_of(values) == "time":
+            numbers = as_floats(values, name)
+            plain = pd.Series(numbers.astype(bool if kind_of(values) == "bool" else float))
+            column = cls(name, plain, numbers[:, None], None)
+        else:
+            codes, levels = pd.factorize(values, sort=True)
+            if kind_of(values) == "text":
+                refuse_numbers_as_text(levels, name)
+            if len(levels) > MOST_CLASSES:
+                raise ValueError(
+                    f"{name!r} has {len(levels):,} classes, and the limit is {MOST_CLASSES}. Merge "
+                    "some, or predict a column that says what the estimator needs of it."
+                )
+            column = cls(name, values, np.eye(len(levels))[codes], pd.Index(list(levels)))
+        if values.nunique() == 1 and not column._is_flag:
+            raise ValueError(
+                f"{name!r} never varies on the {len(values)} labeled rows (it is always "
+                f"{values[0]!r}), so its variance is unknown. Label more rows."
+            )
+        return column
+
+    def take(self, order: np.ndarray) -> "GoldColumn":
+        values = self.values.take(order).reset_index(drop=True)
+        return replace(self, values=values, numbers=self.numbers[order])
+
+    @property
+    def _is_flag(self) -> bool:
+        return self.levels is None and bool(np.isin(self.numbers, (0, 1)).all())
+
+    @property
+    def has_few_values(self) -> bool:
+        return bool(has_few_values(self.numbers)[0])
+
+    def read(self, predicted: pd.Series, source: str, labeled: np.ndarray) -> np.ndarray:
+        """A prediction as ``numbers``, with NaN where it is missing or is a rare stray answer."""
+        pair = pd.DataFrame({self.name: self.values, source: predicted.array.take(labeled)})
+        refuse_gap_codes(pair[self.name], pair[source], self.name, len(predicted) - len(labeled))
+        if self.levels is None:
+            return as_floats(predicted, source)[:, None]
+        require_like_spellings(pair, self.name, source)
+        codes, seen = pd.factorize(predicted)
+        places = self.levels.get_indexer(pd.Index(list(seen)))
+        counts = np.bincount(codes[codes >= 0], minlength=len(seen))
+        strays = Counter(
+            {(self.name, seen[at]): int(counts[at]) for at in np.flatnonzero(places < 0)}
+        )
+        factor = Factor(f"Q({self.name!r})", [self.name], {})
+        factor.levels = tuple(self.levels)
+        require_few_strays(strays, len(predicted), {self.name: factor}, {self.name: source})
+        table = np.vstack([np.eye(len(self.levels)), np.full(len(self.levels), np.nan)])
+        return table[np.append(places, -1)[codes]]
+
+    def is_like_gold(self, predicted: np.ndarray) -> bool:
+        """Whether predictions need no ``like_gold``, or have no other form."""
+        if self.levels is not None:
+            return True
+        return self.has_few_values and bool(np.isin(predicted, np.unique(self.numbers)).all())
+
+    def as_given(self, predicted: np.ndarray) -> Any:
+        """Numbers as they are, and of classes the likeliest."""
+        if self.levels is not None:
+            return self.values.array.take(self.numbers.argmax(axis=0)[predicted.argmax(axis=1)])
+        is_cast = self.values.dtype == bool and self.is_like_gold(predicted)
+        return predicted[:, 0].astype(bool if is_cast else float)
+
+    def like_gold(self, predicted: np.ndarray, labeled: np.ndarray) -> Any:
+        """The gold value at each prediction's rank, so that a probability becomes a class."""
+        if self.is_like_gold(predicted):
+            return self.as_given(predicted)
+        gold, guesses = self.numbers[:, 0], predicted[:, 0]
+        guesses = -guesses if (gold - gold.mean()) @ guesses[labeled] < 0 else guesses
+        ordered = np.sort(guesses[labeled])
+        ranks = (
+            np.searchsorted(ordered, guesses) + np.searchsorted(ordered, guesses, "right")
+        ) // 2
+        return np.sort(self.values.to_numpy())[np.minimum(ranks, len(gold) - 1)]
+
+    def other_values(self, predicted: np.ndarray) -> list[Any]:
+        """Ways to give each labeled row a value that it could have had."""
+        if self._is_flag:
+            return [(1 - self.numbers[:, 0]).astype(self.values.dtype)]
+        gold = self.numbers[:, 0] if self.levels is None else self.numbers.argmax(axis=1)
+        return [self.values.array.take(donors) for donors in swaps(gold, predicted[:, 0])]

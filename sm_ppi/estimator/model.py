@@ -1,0 +1,221 @@
+"""``PPIEstimator``."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sm_ppi.debias.settings import checked_settings
+from sm_ppi.estimator import layout
+from sm_ppi.estimator.changes import Replicates, replicates_of
+from sm_ppi.estimator.correction import Corrector
+from sm_ppi.estimator.forms import best_form
+from sm_ppi.estimator.function import Estimator, Part, takes_weights
+from sm_ppi.estimator.resampling import Resampler
+from sm_ppi.estimator.results import EstimatorResults
+from sm_ppi.estimator.table import Table
+from sm_ppi.formula.names import Labels, NamedModel
+from sm_ppi.learning.subsampling import Seed, checked_count, resolve_seed, stream
+from sm_ppi.results.coefficients import CoefficientWrapper
+from sm_ppi.sampling.clusters import ways_of
+from sm_ppi.sampling.design import design_of, require_clusters, unmet_weight
+from sm_ppi.sampling.labeling import estimated_probabilities
+from sm_ppi.sampling.options import Options
+from sm_ppi.sampling.randomness import require_even_missingness, require_random_labels
+from sm_ppi.sampling.sample import Sample
+from sm_ppi.tables.scope import warn_caller
+
+LEAST_N_BOOT = 20
+MOST_ESTIMATES = 500
+
+
+class PPIEstimator:
+    """Any function of the rows, where some columns are gold on a few rows and predicted on all.
+
+    Parameters
+    ----------
+    estimator
+        ``estimator(rows)`` gets a DataFrame, with gold or predicted values under the gold names,
+        and returns a number, an array or a Series. With ``weights`` or ``label_prob`` it is
+        called as ``estimator(rows, weights=w)``.
+    data
+        A table. A row is labeled when all its gold columns are present.
+    predicted
+        Maps each gold column to its prediction.
+    weights, label_prob
+        As in ``PPIOLS``.
+
+    Examples
+    --------
+    >>> from sm_ppi import datasets
+    >>> def spread(rows):
+    ...     return rows["wage"].std() / rows["wage"].mean()
+    >>> model = PPIEstimator(spread, datasets.job_postings(), {"wage": "wage_hat"})
+    >>> model.fit(n_boot=200, rng=0).params.round(1).tolist()
+    [0.4]
+    """
+
+    def __init__(
+        self,
+        estimator: Callable[..., Any],
+        data: Any,
+        predicted: Mapping[str, Any] | None = None,
+        weights: Any = None,
+        label_prob: Any = None,
+    ) -> None:
+        options = Options(weights, label_prob)
+        is_weighted = bool(options.given()) or options.label_rule == "estimate"
+        self.estimator, self._is_weighted = estimator, takes_weights(estimator, is_weighted)
+        self._table = Table(data, predicted, options)
+
+    def fit(
+        self,
+        n_boot: int = 1000,
+        rng: Seed = None,
+        n_jobs: int | None = None,
+        *,
+        cov_type: str | None = None,
+        cov_kwds: Mapping[str, Any] | None = None,
+        progress: bool | None = None,
+    ) -> Any:
+        """Estimate, with the correction tuned on ``n_boot`` resamples.
+
+        Parameters
+        ----------
+        rng
+            A seed or a Generator. The results do not depend on ``n_jobs``.
+        n_jobs
+            The number of joblib workers.
+        cov_type, cov_kwds
+            ``cov_kwds={"groups": ids}`` resamples clusters, in one way or two.
+        progress
+            Whether to show a bar; by default, after a few seconds.
+        """
+        n_boot, seed = checked_count(n_boot, "n_boot", LEAST_N_BOOT), resolve_seed(rng)
+        if cov_type not in (None, "cluster"):
+            raise ValueError(f"a bootstrap's cov_type must be None or 'cluster'; got {cov_type!r}.")
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore")  # or the estimator's would come once for each resample
+            results, doubts = self._fit(n_boot, seed, n_jobs, progress, cov_type, cov_kwds)
+        for text in doubts:
+            warn_caller(text)
+        results.notes += [f"Warning: {text}" for text in doubts]
+        return CoefficientWrapper(results)
+
+    def _gold(self, read: list[Any], chances: np.ndarray | None) -> Part:
+        table = self._table
+        labeled = self._everyone(read).take(table.labeled)
+        weights = labeled.weights if chances is None else labeled.weights / chances
+        return Part(labeled.frame, weights).assign({c.name: c.values for c in table.gold})
+
+    def _everyone(self, read: list[Any]) -> Part:
+        frame, weights = self._table.frame, self._table.weights
+        if self._is_weighted and weights is None:
+            weights = np.ones(len(frame))
+        return Part(frame[read], weights)
+
+    def _checked_sample(self, read: list[Any], cov_type: Any, cov_kwds: Any) -> tuple[Sample, Any]:
+        sample = self._table.sample(read)
+        settings, groups = checked_settings(sample.about, "tuned", None, cov_type, cov_kwds, None)
+        if sample.about.label_prob == "estimate":
+            sample = replace(sample, label_prob=estimated_probabilities(sample))
+        if settings.clusters:
+            sample = sample.origin.clustered(sample, groups)
+            require_clusters(design_of(sample).units, settings.clusters)
+        require_even_missingness(sample, sample.label_prob)
+        if sample.about.label_prob is None:
+            require_random_labels(sample)
+        return sample, [] if groups is None else [name for name, _ in ways_of(groups)]
+
+    def _fit(
+        self, n_boot: int, seed: int, n_jobs: Any, progress: Any, cov_type: Any, cov_kwds: Any
+    ) -> tuple[EstimatorResults, list[str]]:
+        table, rng = self._table, stream(seed, 0, 0)
+        gold = self._gold(list(table.frame.columns.unique()), table.chances)
+        estimator = Estimator.of(self.estimator, gold)
+        if len(estimator.values) > MOST_ESTIMATES:
+            raise ValueError(
+                f"the estimator returned {len(estimator.values):,} numbers, and the limit is "
+                f"{MOST_ESTIMATES}. Return a summary of the rows, not a value for each."
+            )
+        read = estimator.columns_read(gold, list(table.predicted))
+        sample, cluster_names = self._checked_sample(read, cov_type, cov_kwds)
+        guesses, key, n_set_aside = table.repaired(sample)
+        clusters = layout.cluster_codes(sample)
+        key = layout.with_cluster_sums(key, clusters)
+        order = np.lexsort([key[table.labeled], *(v for c in table.gold for v in c.numbers.T)])
+        labeled, gold = table.labeled[order], self._gold(read, sample.label_prob).take(order)
+        estimator = Estimator.of(self.estimator, gold)
+
+        columns = [(c.take(order), guess) for c, guess in zip(table.gold, guesses, strict=True)]
+        form = best_form(estimator, self._everyone(read), gold, columns, labeled, rng)
+        pool = layout.pool_rows(key, labeled, rng)
+        ways = layout.ways_to_resample(sample, labeled, pool, clusters)
+        for at, name in enumerate(cluster_names):
+            ways[at] = layout.with_renamed_copies(ways[at], name, estimator, gold)
+        mistakes = [(c.name, v) for c, guess in columns for v in c.other_values(guess[labeled])]
+        proxy = Part(form.everyone.take(labeled).frame, gold.weights)
+        on_labeled = (
+            form.on_labeled if sample.label_prob is None else estimator.attempt(proxy.copy())[0]
+        )
+        gap = (form.on_all - on_labeled) * (1 if sample.about.n_unlabeled else np.nan)
+        resampler = Resampler(
+            estimator, gold, proxy, form.everyone.take(pool), ways, mistakes, seed
+        )
+        values = resampler.run(n_boot, n_jobs, progress)
+        replicates = replicates_of(values, resampler, gap, len(key))
+        is_smooth = replicates.varies & (replicates.step_errors == 0)
+        estimator.require_averaging(gold, replicates.scale * is_smooth, rng)
+
+        n_alterations = len(gold) * len({name for name, _ in mistakes})
+        corrector = Corrector(replicates, bool(clusters), unmet_weight(sample), n_alterations)
+        results = self._results(estimator, sample, corrector, n_boot)
+        results.seed, results.n_set_aside = seed, n_set_aside
+        results.clusters = " and ".join(cluster_names) or None
+        results.notes, doubts = _remarks(results, replicates, form.is_matched)
+        return results, [*sample.about.warnings, *doubts]
+
+    def _results(
+        self, estimator: Estimator, sample: Sample, corrector: Corrector, n_boot: int
+    ) -> EstimatorResults:
+        about, replicates, corrected = sample.about, corrector.replicates, corrector.corrected()
+        n_units = min(way.n_units for way in replicates.ways)
+        results = EstimatorResults(
+            NamedModel(Labels(about.outcome, estimator.names, is_pandas=True)),
+            estimator.values + corrected.shift,
+            corrected.root,
+            nobs=about.n_labeled + about.n_unlabeled,
+            df_resid=min(n_units, n_boot - replicates.n_failed) - 1,
+            use_t=True,
+            cov_type="cluster" if corrector.is_clustered else "bootstrap",
+            degrees=corrected.degrees,
+        )
+        variances = results.cov_params_default.diagonal()
+        gain = corrected.labeled_variances / np.where(variances > 0, variances, np.nan)
+        results.effective_labels = about.n_labeled * gain
+        results.about, results.n_boot, results.n_failed = about, n_boot, replicates.n_failed
+        results.n_clusters = n_units * corrector.is_clustered
+        results.estimator_name = getattr(self.estimator, "__name__", type(self.estimator).__name__)
+        return results
+
+
+def _remarks(
+    results: EstimatorResults, replicates: Replicates, is_matched: bool
+) -> tuple[list[str], list[str]]:
+    """The summary's notes, and the warnings."""
+    names, notes, doubts = np.array(results.model.exog_names), [], []
+    if is_matched:
+        notes.append("Each prediction was replaced by the gold value of the same rank.")
+    if steps := names[replicates.step_errors > 0].tolist():
+        notes.append(
+            f"{steps[:5]} moves in steps, so it comes from the labels alone, with an SE whose 95% "
+            "interval holds the bootstrap's. For a quantile with ties, use PPIQuantReg."
+        )
+    if fixed := names[results.bse == 0].tolist():
+        doubts.append(
+            f"{fixed[:5]} was the same in every resample, so its SE is 0. If it could be otherwise "
+            "on rows of a kind that no label has, label more rows."
+        )
+    return notes, doubts

@@ -1,0 +1,198 @@
+"""The user's table, and the ``Sample`` on which the other models' checks and repairs run."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sm_ppi.estimator.columns import GoldColumn
+from sm_ppi.numerics.lazy_matrix import LazyMatrix, Product
+from sm_ppi.numerics.rows import Rows, Stored, block_slices
+from sm_ppi.sampling.doubts import doubts
+from sm_ppi.sampling.gross import Screened
+from sm_ppi.sampling.options import UNBOUNDED, Options, checked_probabilities, checked_weights
+from sm_ppi.sampling.origin import Origin
+from sm_ppi.sampling.sample import Description, Sample, glimpse_size, require_labels
+from sm_ppi.tables.arrays import over_all_rows
+from sm_ppi.tables.columns import (
+    as_frame,
+    complete_rows,
+    is_missing,
+    kind_of,
+    names,
+    require_columns,
+)
+from sm_ppi.tables.held import HeldTable
+
+FEWEST_LABELS = 10
+_MOST_LEVELS_CHECKED = 60  # a column with more is taken for an ID
+
+
+class Table:
+    """``frame`` has the rows that are kept, and ``labeled`` the positions of some among them."""
+
+    def __init__(self, data: Any, predicted: Any, options: Options) -> None:
+        given = as_frame(data)
+        self.predicted = _checked_pairs(predicted, given.columns)
+        self.options, paired = options, [*self.predicted, *self.predicted.values()]
+        self.held, self.n_rows = HeldTable.all_of([given], paired), len(given)
+        frame = given.copy(deep=False)
+        frame.index = pd.RangeIndex(len(frame))
+        for name in paired:
+            frame[name] = _without_blanks(frame[name])
+        per_row = {}
+        for role, values in options.given().items():
+            if isinstance(values, str):
+                require_columns(frame.columns, [values])
+                values = given[values]
+            per_row[role] = over_all_rows(values, role, len(frame), given.index)
+        kept = complete_rows(frame, self.predicted.values())
+        kept[~kept] = frame[~kept].notna().any(axis=1)
+        self.weights = self.chances = None
+        if "weights" in per_row:
+            weights = checked_weights(per_row["weights"], self._named("weights"), kept)
+            kept &= weights > 0
+            self.weights = weights[kept]
+        is_labeled = kept & complete_rows(frame, self.predicted)
+        has_gold = np.logical_or.reduce([~is_missing(frame[name]) for name in self.predicted])
+        self.n_partly_labeled = int(np.count_nonzero(kept & has_gold & ~is_labeled))
+        self.kept, self.labeled = np.flatnonzero(kept), np.flatnonzero(is_labeled[kept])
+        require_labels(len(self.labeled), self.predicted)
+        if len(self.labeled) < FEWEST_LABELS:
+            raise ValueError(
+                f"too few labeled rows: {names(self.predicted)} has {len(self.labeled)}, and a "
+                f"bootstrap needs at least {FEWEST_LABELS}. Label more rows."
+            )
+        if "label_prob" in per_row:
+            name, at = self._named("label_prob"), np.flatnonzero(is_labeled)
+            self.chances = checked_probabilities(per_row["label_prob"], name, at, kept)
+        self.frame = frame if kept.all() else frame.take(self.kept).reset_index(drop=True)
+        self.gold = [GoldColumn.of(self.frame[n].take(self.labeled), n) for n in self.predicted]
+        self.guesses = [
+            column.read(self.frame[source], source, self.labeled)
+            for column, source in zip(self.gold, self.predicted.values(), strict=True)
+        ]
+
+    def _named(self, role: str) -> Any:
+        given = getattr(self.options, role)
+        return given if given is None or isinstance(given, str) else role
+
+    def sample(self, read: list[Any]) -> Sample:
+        """The first gold number is the outcome. The others lead the design, before ``read``."""
+        gold, guesses = np.hstack([c.numbers for c in self.gold]), np.hstack(self.guesses)
+        titles = [self.predicted[c.name] for c in self.gold for _ in c.numbers.T][1:]
+        values = {"": guesses[:, 1:]}
+        products: list[Product] = [[("", None)], []]
+        titles.append("Intercept")
+        for name in sorted({*read} - {*self.predicted}, key=str):
+            for column in (c for _, c in self.frame[[name]].items()):
+                code = str(len(values))
+                values[code], contrast = _as_covariate(column)
+                products.append([(code, contrast)])
+                titles += [str(name)] * (1 if contrast is None else contrast.shape[1])
+        shape = len(guesses), len(titles)
+        rows = Rows(guesses[:, 0], LazyMatrix(products, values, shape), self.weights)
+        is_unlabeled, is_gap = np.ones(len(rows), dtype=bool), np.isnan(guesses).any(axis=1)
+        is_unlabeled[self.labeled] = False
+        unlabeled, proxy = Stored(rows, is_unlabeled), rows[self.labeled]
+        glimpsed = unlabeled.spread(glimpse_size(len(proxy)))
+        about = Description(
+            outcome=", ".join(self.predicted),
+            columns=titles,
+            n_regressors=len(titles),
+            predicted=self.predicted,
+            outcome_is_predicted=True,
+            column_is_predicted=np.arange(len(titles)) < gold.shape[1] - 1,
+            n_labeled=len(proxy),
+            n_unlabeled=len(rows) - len(proxy),
+            n_dropped=self.n_rows - len(rows),
+            n_filled=int(np.count_nonzero(is_gap)),
+            n_clipped=0,
+            weights=self._named("weights"),
+            label_prob=self._named("label_prob"),
+            absorb=[],
+            is_pandas=True,
+        )
+        pairs = {
+            column.name: (column.numbers[:, 0], guess[self.labeled, 0])
+            for column, guess in zip(self.gold, self.guesses, strict=True)
+        }
+        tally = Counter({"partly labeled": self.n_partly_labeled})
+        index, in_input = self.held[0].frame.index, self.kept[self.labeled]
+        exog = np.c_[gold[:, 1:], proxy.exog[:, gold.shape[1] - 1 :]]
+        return Sample(
+            about=replace(about, warnings=doubts(about, pairs, tally)),
+            gold=replace(proxy, endog=gold[:, 0], exog=exog),
+            proxy=proxy,
+            unlabeled=unlabeled,
+            glimpse=rows[glimpsed],
+            origin=Origin(self.n_rows, in_input, self.kept, glimpsed, index, self.held),
+            was_missing=is_gap[self.labeled],
+            label_prob=self.chances,
+            pairs=pairs,
+            mistakes=[],
+        ).filled(UNBOUNDED)
+
+    def repaired(self, sample: Sample) -> tuple[list[np.ndarray], np.ndarray, int]:
+        """Each column's predictions, with missing and gross ones filled in, on all rows.
+
+        Also a key that sorts the rows by their values, and how many predictions were gross.
+        """
+        screen, stored = Screened(sample).screen, sample.unlabeled
+        widths = np.cumsum([column.numbers.shape[1] for column in self.gold])
+        labeled = _columns(sample.proxy)
+        scale = np.where(np.ptp(labeled, axis=0) > 0, labeled.std(axis=0), np.inf)
+        mixture = np.sqrt(np.arange(len(scale)) + np.pi) / scale
+        center, guesses, keys, n_gross = labeled.min(axis=0), [], [], 0
+        for at in block_slices(stored.rows.exog.shape):
+            block, count = screen(stored.take(at))
+            columns, n_gross = _columns(block), n_gross + count
+            guesses.append(columns[:, : widths[-1]].copy())
+            keys.append(((columns - center) * mixture).sum(axis=1))
+        return np.hsplit(np.vstack(guesses), widths[:-1]), np.concatenate(keys), n_gross
+
+
+def _columns(rows: Rows) -> np.ndarray:
+    return np.vstack([rows.endog, rows.exog.T, rows.masses]).T
+
+
+def _checked_pairs(predicted: Any, available: pd.Index) -> dict[str, str]:
+    if not isinstance(predicted, Mapping) or not predicted:
+        raise ValueError(
+            "predicted must map each gold column to its prediction, as in "
+            f'predicted={{"y": "y_hat"}}; got {predicted!r:.80}.'
+        )
+    require_columns(available, [*predicted, *predicted.values()])
+    if both := [name for name in predicted.values() if name in predicted]:
+        raise ValueError(
+            f"{both[0]!r} is given both as a gold column and as a prediction. "
+            "Name the column that holds the predictions."
+        )
+    return dict(predicted)
+
+
+def _without_blanks(column: pd.Series) -> pd.Series:
+    if kind_of(column) not in ("text", "category"):
+        return column
+    blanks = [value for value in column.unique() if isinstance(value, str) and not value.strip()]
+    return column.mask(column.isin(blanks)) if blanks else column
+
+
+def _as_covariate(column: pd.Series) -> tuple[np.ndarray, np.ndarray | None]:
+    """Finite numbers that follow a column of any type, or codes and their dummies."""
+    if kind_of(column) in ("bool", "integer", "float"):
+        numbers = column.to_numpy(dtype=float, na_value=np.nan)
+        is_finite = np.isfinite(numbers)
+        if is_finite.all():
+            return numbers, None
+        return np.where(is_finite, numbers, numbers[is_finite].min(initial=0)), None
+    try:
+        codes, levels = pd.factorize(column, sort=True, use_na_sentinel=False)
+    except TypeError:  # lists, or the like
+        return np.zeros(len(column)), None
+    if len(levels) > _MOST_LEVELS_CHECKED:
+        return codes.astype(float), None
+    return codes, np.eye(len(levels))[:, 1:]
