@@ -58,7 +58,7 @@ def _fit(
 class _Reservoir:
     """The rows of highest priority (Duffield, Lund and Thorup). ``offset`` holds ``marks``.
 
-    A row's marks are its priority, its claim to be drawn, its least chance, and its jitter.
+    A row's marks are its priority, its claim to be drawn, its least chance, and its residual.
     """
 
     size: int
@@ -100,20 +100,20 @@ class _Pass:
     floor: float = 0.0  # however far a row lies, its chance is this times its pull
     seed: int = 0
 
-    def _read(self, blocks: Iterable[Rows]) -> Iterator[tuple[Rows, np.ndarray, np.ndarray]]:
-        """Each block, its jitter, which is the same in every pass, and its jittered residuals."""
+    def _read(self, blocks: Iterable[Rows]) -> Iterator[tuple[Rows, np.ndarray]]:
+        """Each block and its residuals, whose jitter is the same in every pass."""
         rng = None
         for block in blocks:
             rng = rng or np.random.default_rng(zlib.crc32(block.endog.tobytes()))
             jitter = self.jitter * (rng.random(len(block)) - 0.5)
             fitted = 0 if self.params is None else block.exog @ self.params
-            yield block, jitter, block.endog - fitted + jitter
+            yield block, block.endog - fitted + jitter
 
     def sample(self, blocks: Iterable[Rows]) -> Sums:
         """The score, the rows' count and pull, and samples of the rows on the fit and off it."""
         score, count, total, rng = np.zeros(len(self.basis)), 0, 0.0, None
         strata = [_Reservoir(self.size)] * 2  # or ties would crowd out the other rows
-        for block, jitter, errors in self._read(blocks):
+        for block, errors in self._read(blocks):
             rng = rng or np.random.default_rng([self.seed, zlib.crc32(block.endog.tobytes())])
             norms = np.sqrt(row_norms(times(block.exog, self.basis)))
             pulls, draws = block.weighted(norms), 1 - rng.random(len(block))
@@ -128,10 +128,10 @@ class _Pass:
             for at, flags in enumerate([is_on, ~is_on]):
                 kept = np.flatnonzero(flags & (priorities > strata[at].threshold))
                 if len(kept) or not strata[at].parts:
-                    marks = np.column_stack([v[kept] for v in (priorities, claims, least, jitter)])
+                    marks = np.column_stack([v[kept] for v in (priorities, claims, least, errors)])
                     rows = replace(block[kept], offset=marks, groups=None)
                     strata[at] += _Reservoir(self.size, (rows,))
-        return score, count, total, *strata
+        return score, count, total, *(stratum.trimmed() for stratum in strata)
 
     def crossed(self, rows: Rows, errors: np.ndarray, params: np.ndarray) -> int:
         """How many rows ``params`` puts on the other side, by more than rounding."""
@@ -141,7 +141,7 @@ class _Pass:
         return int(np.count_nonzero((np.abs(moved[at]) > rounding) & (rows.masses[at] > 0)))
 
     def count_crossed(self, blocks: Iterable[Rows], params: np.ndarray) -> Sums:
-        return (sum(self.crossed(rows, errors, params) for rows, _, errors in self._read(blocks)),)
+        return (sum(self.crossed(rows, errors, params) for rows, errors in self._read(blocks)),)
 
 
 def _drawn(source: Source, reading: _Pass) -> tuple[Rows, np.ndarray, np.ndarray, int, float]:
@@ -165,7 +165,7 @@ def _narrowed(source: Source, first: _Pass, tilt: np.ndarray) -> np.ndarray:
         reading = _Pass(basis, q, size, params, jitter, size / 5 / pull, seed)
         rows, chances, score, *_ = _drawn(source, reading)
         raw = rows.endog - rows.exog @ params
-        errors = raw + np.asarray(rows.offset)[:, 3]
+        errors = np.asarray(rows.offset)[:, 3]  # computed again, one near zero could change sign
         scores = rows.masses * (q - (errors < 0))
         if is_close:
             with suppress(Infeasible):

@@ -13,6 +13,7 @@ from scipy import optimize, sparse
 
 from sm_ppi import PPIQuantReg
 from sm_ppi.numerics.distribution import quantiles
+from sm_ppi.numerics.interior_point import regression_quantile
 from sm_ppi.numerics.linalg import whitening
 from sm_ppi.numerics.narrowing import quantile_fit
 from sm_ppi.numerics.ranks import weighted_quantile
@@ -93,6 +94,17 @@ def test_a_median_at_the_edge_of_a_heap(seed):
     params = quantile_fit(Stored(Rows(y, np.eye(4)[cell])), 60_000, np.eye(4), 0.5, np.zeros(4))
     low, high = np.sort(y.reshape(-1, 4), axis=0)[7499:7501]
     assert (low - 1e-12 <= params).all() and (params <= high + 1e-12).all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_blocks_stored_by_column_give_the_same_fit(seed):
+    """Their products round otherwise than the sample's, which must not move a row's side."""
+    rng = np.random.default_rng(seed)
+    exog = np.c_[np.ones(20_000), rng.normal(size=(20_000, 6))]
+    y = exog.sum(axis=1) + rng.normal(size=20_000)
+    source, none = Stored(Rows(y, np.asfortranarray(exog))), np.zeros(7)
+    expected = regression_quantile(exog, y, 0.7)
+    assert_allclose(quantile_fit(source, 20_000, np.eye(7), 0.7, none), expected, atol=1e-8)
 
 
 def test_a_level_that_the_draws_miss_is_still_fitted(narrowing):
