@@ -52,7 +52,7 @@ best_blend <- function(a, d, is_tuned_on, allows_matrix, damps = FALSE) {
 
   blend <- function(s) s * by_matrix + (1 - s) * by_number
   log_det <- function(s) determinant(crossprod(blend(s)) + diag(1e-10 * sum(a^2), k))$modulus
-  shares <- if (allows_matrix) seq(0, 1, by = 0.25) else 0
+  shares <- if (allows_matrix && k <= 100) seq(0, 1, by = 0.25) else 0
   sizes <- sapply(shares, log_det)
   s <- shares[sizes <= min(sizes) + 1e-7][1]
   list(M = s * Lam + (1 - s) * diag(lam, k), changes = blend(s))

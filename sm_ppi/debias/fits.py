@@ -55,10 +55,13 @@ def three_fits(equation: Equation, design: Design, is_tuned: bool, jackknife: bo
     if on_all is not on_labeled:
         step = step + np.linalg.solve(fit.basis, on_all.params - on_labeled.params)
     is_exact = row_norms(gamma_labeled.changes).sum() <= 1e-25 * np.sum(gamma_labeled.step**2)
+    changes = gamma_labeled.changes
+    changes *= -1.0  # in place, since with many labels these are the largest arrays
+    changes += gamma_all.changes
     gap = replace(
         gamma_all,
         step=step,
-        changes=np.subtract(gamma_all.changes, gamma_labeled.changes, out=gamma_labeled.changes),
+        changes=changes,
         unidentified=np.hstack([gamma_labeled.unidentified, gamma_all.unidentified]),
         undetermined=np.hstack([gamma_labeled.undetermined, gamma_all.undetermined]),
     )

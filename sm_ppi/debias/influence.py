@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from sm_ppi.numerics.factored import Factored
 from sm_ppi.numerics.linalg import inverse_root
 from sm_ppi.numerics.linearization import Linearization
 from sm_ppi.numerics.rows import Rows, Source, Sums, both, merge, sum_blocks
@@ -21,6 +22,8 @@ def influence_of(
 ) -> Influence:
     """Solve the linearized equation on the labeled and the unlabeled rows together."""
     solved = _solved(fit, *fit.normal_equations(both(labeled, unlabeled)))
+    rows = unlabeled if labeled is None else labeled
+    solved = replace(solved, is_sparse=isinstance(getattr(rows, "exog", None), Factored))
     return units.changes(solved, labeled, unlabeled, jackknife, exact)
 
 

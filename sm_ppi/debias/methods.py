@@ -18,6 +18,7 @@ from sm_ppi.sampling.design import Design
 from sm_ppi.sampling.units import Influence, Units
 
 MANY_UNITS = 10
+MOST_PARAMS_FOR_A_MATRIX = 100
 
 
 class Method:
@@ -111,7 +112,8 @@ def _rule(small: SmallSample, gap: Influence, gap_by_row: Influence) -> Rule:
     degrees, units = small.working.degrees, small.design.units
     behind_each, behind_all = degrees[0].effective_units()
     if not units.n_clusters or (len(degrees) == 1 and behind_all >= MANY_UNITS):
-        return tuned(SHRINKAGES if behind_each >= MANY_UNITS else SHRINKAGES[:1])
+        has_room = behind_each >= MANY_UNITS and len(gap.step) <= MOST_PARAMS_FOR_A_MATRIX
+        return tuned(SHRINKAGES if has_room else SHRINKAGES[:1])
     over_rows = tuned(SHRINKAGES[:1])(small.beta_by_row, gap_by_row, Units(0)).matrix
     return fixed(over_rows @ tested_directions(gap), shrinkage=0.0)
 
@@ -120,7 +122,7 @@ def _cov_from_all_rows(fits: ThreeFits, matrix: np.ndarray) -> np.ndarray:
     """The squares of theta's changes, less what they would be if gamma_all had none."""
     every, meat = fits.gamma_all.changes.T, fits.gamma_all.unlabeled_meat
     cross = matrix @ (every @ fits.beta.changes + every @ fits.gap.changes @ matrix.T)
-    return matrix @ (meat - every @ every.T) @ matrix.T + cross + cross.T
+    return matrix @ (meat - every @ fits.gamma_all.changes) @ matrix.T + cross + cross.T
 
 
 def _single_fit(

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from sm_ppi.numerics.linalg import FULL_LEVERAGE, inverse_root, row_norms, span, times
+from sm_ppi.numerics.linalg import FULL_LEVERAGE, inverse_root, row_dots, row_norms, span, times
 from sm_ppi.numerics.rows import Rows, Source, Sums, block_slices, sum_blocks
 from sm_ppi.sampling.units import Influence, Units
 
@@ -99,17 +100,18 @@ def _best_blend(
 ) -> Tuning:
     """Blend the best matrix and the best number for each gap, by the jackknife covariance."""
     width, identity = gold.shape[1], np.eye(gold.shape[1])
-    if not (np.trace(meat) or gaps.any()):
+    each = [gaps[:, at : at + width] for at in range(0, len(meat), width)]
+    if (found := _best_numbers(gold, each, meat, damps)) is None:
         return Tuning(np.zeros((width, len(meat))), gold)
-    numbers, without_each = _best_numbers(gold, gaps, meat, damps)
+    numbers, without_each = found
     of_numbers = (identity[:, None] * numbers[:, None]).reshape(width, -1)
 
-    def by_numbers(at: slice) -> np.ndarray:
-        by_gap = gaps[at].T.reshape(len(numbers), width, -1)
-        return gold[at].T + np.einsum("ni,ikn->kn", without_each[at], by_gap)
+    def by_numbers(at: slice) -> Any:
+        return sum((own[at] * without_each[at, j, None] for j, own in enumerate(each)), gold[at])
 
     if len(shrinkages) == 1:
-        return Tuning(of_numbers, by_numbers(slice(None)).T, 0.0)
+        return Tuning(of_numbers, by_numbers(slice(None)), 0.0)
+    gold, gaps = np.asarray(gold), np.asarray(gaps)
     root, _ = inverse_root(gaps.T @ gaps + meat)
     best_matrix = -(root @ (root.T @ (gaps.T @ gold))).T
 
@@ -118,7 +120,9 @@ def _best_blend(
         """Each unit's change with the matrix, then with the numbers, tuned without it."""
         a, d = gold[start:stop], gaps[start:stop]
         spare = np.maximum(1 - row_norms(times(d, root)), FULL_LEVERAGE)
-        return np.vstack([(a.T + best_matrix @ d.T) / spare, by_numbers(slice(start, stop))])
+        return np.vstack(
+            [(a.T + best_matrix @ d.T) / spare, np.asarray(by_numbers(slice(start, stop))).T]
+        )
 
     blocks, shares = block_slices(gold.shape), shrinkages[:, None, None]
     moments = sum((both := refitted(at.start, at.stop)) @ both.T for at in blocks)
@@ -134,15 +138,16 @@ def _best_blend(
 
 
 def _best_numbers(
-    gold: np.ndarray, gaps: np.ndarray, meat: np.ndarray, damps: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """The best weight of each gap, and the same without each unit."""
-    width = gold.shape[1]
-    by_gap, n_gaps = gaps.T.reshape(-1, width, len(gaps)), len(meat) // width
-    squares = np.einsum("ikn,jkn->nij", by_gap, by_gap)
-    products = np.einsum("ikn,nk->ni", by_gap, gold)
-    total = squares.sum(axis=0) + np.einsum("ikjk->ij", meat.reshape(n_gaps, width, n_gaps, width))
+    gold: Any, gaps: list[Any], meat: np.ndarray, damps: bool
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """The best weight of each gap, and the same without each unit; None if no gap has changes."""
+    squares = np.array([[row_dots(one, other) for one in gaps] for other in gaps]).T
+    products = np.array([row_dots(gap, gold) for gap in gaps]).T
+    shape = len(gaps), gold.shape[1]
+    total = squares.sum(axis=0) + np.einsum("ikjk->ij", meat.reshape(*shape, *shape))
     cross, scale = products.sum(axis=0), total.trace()
+    if not scale > 0:
+        return None
     numbers = -_solve_each(total[None], cross[None], scale)[0]
     without_each = _solve_each(total - squares, products - cross, scale)
     if not damps:

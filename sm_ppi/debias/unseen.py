@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from sm_ppi.equations.base import Equation
-from sm_ppi.numerics.linalg import inverse_root, positive_part, row_norms, times
+from sm_ppi.numerics.factored import Factored
+from sm_ppi.numerics.linalg import inverse_root, positive_part, row_dots, row_norms, times
 from sm_ppi.numerics.linearization import Linearization
+from sm_ppi.numerics.rows import Rows
 from sm_ppi.numerics.scores import ScalarScores, Scores
 from sm_ppi.sampling.design import Design
 from sm_ppi.sampling.mistakes import Mistake, extreme_values, of_outcome, other_values
@@ -48,11 +50,11 @@ class UnseenErrors:
 
     def __init__(self, fit: Linearization, scores: Scores, design: Design) -> None:
         self.fit, self.scores, self.gold, self.raw = fit, scores, design.gold, design.sample.gold
-        self.shares = cell_shares(self.raw.exog, self.gold.weights)
+        self.shares = cell_shares(self.raw.exog, self.gold)
         self.leverages = scores.leverages()
         self.effects = None  # of an error of one, in the model's standard units
         if isinstance(scores, ScalarScores):
-            self.effects = scores.roots()[:, 0]
+            self.effects = scores.rooted()
             if self.gold.weights is not None:
                 self.effects = self.effects * np.sqrt(self.gold.weights)[:, None]
             self._of_unit_errors = self._one_a_cell(self.effects)
@@ -64,7 +66,7 @@ class UnseenErrors:
         """The residuals behind these changes of the rows, if a score is a number."""
         if self.effects is None:
             return None
-        return self._to_errors * np.einsum("ij,ij->i", changes, self.effects)
+        return self._to_errors * row_dots(changes, self.effects)
 
     def covs(self, changes: np.ndarray, mistakes: list[Mistake]) -> tuple[Any, Any]:
         """Errors as large as the residuals' skew suggests, and what ``mistakes`` add to those."""
@@ -87,7 +89,8 @@ class UnseenErrors:
         gold, raw = self.gold, self.raw
         exog = gold.exog if mistake.exog is None else gold.exog + (mistake.exog[:] - raw.exog)
         other = replace(gold, endog=gold.endog + (mistake.endog - raw.endog), exog=exog)
-        return np.nan_to_num(self.fit.scores(other).less(self.scores), posinf=0, neginf=0)
+        change = self.fit.scores(other).less(self.scores)
+        return change if mistake.exog is None else np.nan_to_num(change, posinf=0, neginf=0)
 
 
 def has_few_values(columns: np.ndarray) -> np.ndarray:
@@ -98,17 +101,26 @@ def has_few_values(columns: np.ndarray) -> np.ndarray:
         )
 
     flags = of(columns[:50])  # which spares sorting the continuous columns
-    flags[flags] = of(columns[:, flags])
+    if np.count_nonzero(flags) > 1:  # nor need dummies be sorted
+        is_dummy = ((columns == 0) | (columns == 1)).all(axis=0)
+        flags[flags & ~is_dummy] = of(columns[:, flags & ~is_dummy])
+    else:
+        flags[flags] = of(columns[:, flags])
     return flags
 
 
-def cell_shares(exog: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+def cell_shares(raw: np.ndarray, gold: Rows) -> np.ndarray:
     """Each row's leverage on a constant and the columns with few values; it sums to 1 in a cell."""
-    shares = np.full(len(exog), 1 / len(exog)) if weights is None else weights / weights.sum()
-    columns = exog[:, has_few_values(exog)]
-    if not (ranges := np.ptp(columns, axis=0)).any():
+    shares, chosen = gold.masses / gold.masses.sum(), has_few_values(raw)
+    if np.count_nonzero(chosen) < 2 and not np.ptp(raw[:, chosen], axis=0).any():
         return shares
-    rooted = (
-        (columns - shares @ columns) / np.where(ranges, ranges, np.inf) * np.sqrt(shares)[:, None]
+    columns = (
+        gold.exog[:, chosen] if isinstance(gold.exog, Factored) else raw[:, chosen] - raw[0, chosen]
     )
-    return shares + row_norms(times(rooted, inverse_root(rooted.T @ rooted)[0]))
+    means, gram = shares @ columns, (columns.T * shares) @ columns
+    scale = np.sqrt(gram.diagonal()) + 1e-300
+    root = (
+        inverse_root((gram - np.outer(means, means)) / scale / scale[:, None])[0] / scale[:, None]
+    )
+    whitened, center = times(columns, root), means @ root
+    return shares * (1 + row_norms(whitened) - 2 * (whitened @ center) + center @ center)

@@ -22,6 +22,7 @@ class Equation:
     """
 
     rectifies_score = False  # whether method="ppi" solves the paper's rectified score
+    takes_sparse_rows = False  # whether ``exog`` may be ``Factored``
     has_bounded_score = False
     is_ordered = True  # whether the outcome's values are numbers rather than codes of classes
 

@@ -18,7 +18,7 @@ from sm_ppi.sampling.sample import Description
 
 @dataclass(frozen=True)
 class GeneralizedLinear(Likelihood, Equation):
-    rectifies_score = True
+    rectifies_score = takes_sparse_rows = True
 
     def solve(self, source: Source, guide: Rows, about: Description, rows: str) -> Linearization:
         basis = whitening(guide.exog, guide.weights, about.columns)
@@ -41,7 +41,7 @@ class GeneralizedLinear(Likelihood, Equation):
                 f"the fit to the {rows} rows did not converge in {MAX_NEWTON_STEPS} steps. Look "
                 f"for extreme values of {about.outcome!r}, the covariates or the offset."
             )
-        sizes = np.abs(basis @ error.direction) * guide.exog.std(axis=0)
+        sizes = np.abs(basis @ error.direction) * np.std(np.asarray(guide.exog), axis=0)
         culprits = [
             about.columns[j] for j in np.argsort(-sizes)[:4] if sizes[j] > 0.2 * sizes.max()
         ]

@@ -40,6 +40,8 @@ def instrument_basis(rows: Rows, about: Description) -> np.ndarray:
 
 @dataclass(frozen=True)
 class TwoStage(LeastSquares):
+    takes_sparse_rows = False
+
     def solve(self, source: Source, guide: Rows, about: Description, rows: str) -> Linearization:
         regressors = guide.exog[:, : about.n_regressors]
         basis = whitening(regressors, guide.weights, about.regressors)

@@ -13,6 +13,8 @@ from sm_ppi.sampling.sample import Description
 
 @dataclass(frozen=True)
 class LeastSquares(Equation):
+    takes_sparse_rows = True
+
     def solve(self, source: Source, guide: Rows, about: Description, rows: str) -> Linearization:
         basis = whitening(guide.exog, guide.weights, about.columns)
         return ScalarLinearization(np.zeros(len(basis)), basis, basis, is_orthonormal=True)

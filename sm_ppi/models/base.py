@@ -29,6 +29,7 @@ from sm_ppi.sampling.labeling import estimated_probabilities
 from sm_ppi.sampling.model import SampleModel
 from sm_ppi.sampling.randomness import require_even_missingness, require_random_labels
 from sm_ppi.sampling.sample import Sample, require_varying_outcome
+from sm_ppi.sampling.sparse_design import sparse_design
 
 
 class PPIModel(SampleModel):
@@ -151,6 +152,10 @@ class PPIModel(SampleModel):
         method = settings.estimator
         sample = for_method(sample, method.uses_gold)
         design = replace(design_of(sample), unmet_weight=self.unmet_weight)
+        if equation.takes_sparse_rows and not (
+            equation.rectifies_score and settings.lam is not None
+        ):
+            design = sparse_design(design)
         if method.screens_predictions and sample.about.n_unlabeled:
             design = without_gross_predictions(design)
         if sample.absorbed:

@@ -118,7 +118,8 @@ def _suits_wang(fitted: PPIResults) -> bool:
 
 def _variance_of_difference(naive: Estimate, tuned: Estimate, design: Design) -> np.ndarray:
     def squares(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return ((first @ naive.jacobian.T - second @ tuned.jacobian.T) ** 2).sum(axis=0)
+        gaps = first @ naive.jacobian.T - second @ tuned.jacobian.T
+        return (gaps.T @ gaps).diagonal().copy()
 
     def of_block(block: Rows) -> Sums:
         return (squares(first.unlabeled_changes(block), second.unlabeled_changes(block)),)  # type: ignore[misc]

@@ -23,7 +23,7 @@ class DegreesOfFreedom:
     """
 
     to_basis: np.ndarray
-    rows: np.ndarray
+    rows: Any  # an array, or ``Factored``
     starts: np.ndarray | None = None
     signs: np.ndarray | None = None
     spreads: tuple[np.ndarray, ...] = ()
@@ -49,14 +49,22 @@ class DegreesOfFreedom:
     def of(self, contrasts: np.ndarray) -> np.ndarray:
         directions = contrasts @ self.to_basis
         directions /= np.sqrt(np.maximum(row_norms(directions), 1e-300))[:, None]
-        shape = len(directions), len(self.rows)
-        shares = (self._by_unit(times(self.rows, directions[at].T) ** 2) for at in _slices(*shape))
-        squares = np.concatenate([row_norms(share.T) for share in shares])
+        squares = np.concatenate(list(self._cheapest(len(directions))._sums_of_squares(directions)))
         return (
             1
             / np.where(squares > 0, np.minimum(squares, 1), 1)
             / self._estimated_share(contrasts) ** 2
         )
+
+    def _cheapest(self, n_contrasts: int) -> "DegreesOfFreedom":
+        width = self.rows.shape[1]
+        pays = min(n_contrasts, len(self.rows)) > max(width**3, 1000) and width <= MOST_MIXED_PARAMS
+        return self.without_rows() if pays else self
+
+    def _sums_of_squares(self, directions: np.ndarray) -> Iterator[np.ndarray]:
+        for at in _slices(len(directions), len(self.rows)):
+            along = np.asarray(times(self.rows, directions[at].T))
+            yield row_norms(self._by_unit(np.square(along, out=along)).T)
 
     def joint(self, contrasts: np.ndarray) -> float:
         """Those of the Wishart law with the same total variance (Pustejovsky and Tipton).
@@ -75,6 +83,7 @@ class DegreesOfFreedom:
         return float(count * (count + 1) / max(total, 1e-300))
 
     def _matrices(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        rows = np.asarray(rows)
         signed = rows if self.signs is None else rows * self.signs[:, None]
         starts = range(len(rows)) if self.starts is None else self.starts
         return (signed[a:b].T @ rows[a:b] for a, b in pairwise([*starts, len(rows)]))

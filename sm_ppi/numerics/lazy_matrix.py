@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from sm_ppi.numerics.factored import Slots
+
 # The factors whose product gives some columns, each with its contrast matrix if categorical.
 Product = list[tuple[str, np.ndarray | None]]
 
@@ -63,3 +65,27 @@ class LazyMatrix:
             columns[at : at + width] = 1.0 if block is None else block
             at += width
         return columns.T
+
+    def slots(self, rows: Any, most: int) -> Slots | None:
+        """Those rows as a sparse matrix, if terms are few and each has one entry a row."""
+        if len(self.products) > most:
+            return None
+        columns = np.zeros((len(self.products), len(rows)), np.intp)
+        values, start = np.ones(columns.shape), 0
+        for at, product in enumerate(self.products):
+            width = 1
+            for code, table in product:
+                part = self.values[code]
+                entries = 1 if table is None else np.count_nonzero(table[:, :-1], axis=0).max()
+                if len(part.shape) > 1 or entries != 1:
+                    return None
+                if table is None:
+                    values[at] *= part[rows]
+                    continue
+                codes = part[rows]
+                columns[at] += width * np.abs(table).argmax(axis=0)[codes]
+                values[at] *= table.sum(axis=0)[codes]
+                width *= len(table)
+            columns[at] += start
+            start += width
+        return Slots(columns, values, self.shape[1])

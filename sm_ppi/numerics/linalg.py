@@ -1,20 +1,30 @@
 """Small matrix operations that allow for singular input."""
 
+from typing import Any
+
 import numpy as np
 from scipy.linalg import lapack
+
+from sm_ppi.numerics.factored import Factored
 
 FULL_LEVERAGE = 1e-8  # a unit whose leverage is this close to 1 determines a direction alone
 _MAX_CANCELLATION = 1e11  # past this, a column is rounding error away from the others' span
 
 
-def times(tall: np.ndarray, small: np.ndarray) -> np.ndarray:
+def times(tall: Any, small: np.ndarray) -> Any:
     """``tall @ small``, stored by column, which makes later work on whole rows twice as fast."""
-    return (small.T @ tall.T).T
+    return tall @ small if isinstance(tall, Factored) else (small.T @ tall.T).T
 
 
-def row_norms(matrix: np.ndarray) -> np.ndarray:
+def row_dots(first: Any, second: Any) -> np.ndarray:
+    if isinstance(first, Factored):
+        return first.row_dots(second)
+    return np.einsum("ij,ij->i", first, second)
+
+
+def row_norms(matrix: Any) -> np.ndarray:
     """Each row's sum of squares."""
-    return np.einsum("ij,ij->i", matrix, matrix)
+    return row_dots(matrix, matrix)
 
 
 def inverse_root(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -49,7 +59,7 @@ def span(*directions: np.ndarray) -> np.ndarray:
 
 
 def whitening(
-    design: np.ndarray, weights: np.ndarray | None, columns: list[str], rows: str = "labeled"
+    design: Any, weights: np.ndarray | None, columns: list[str], rows: str = "labeled"
 ) -> np.ndarray:
     """The triangular ``P`` that makes ``design @ P`` orthonormal. Refuses collinear columns."""
     scaled = design if weights is None else design * np.sqrt(weights)[:, None]

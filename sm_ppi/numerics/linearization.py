@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from sm_ppi.numerics.factored import Factored
 from sm_ppi.numerics.linalg import times
 from sm_ppi.numerics.rows import Rows, Source, Sums, sum_blocks
 from sm_ppi.numerics.scores import ScalarScores, Scores, VectorScores
@@ -73,6 +74,8 @@ class ScalarLinearization(Linearization):
 
     def for_sums(self, some: Rows) -> tuple[Callable[[Rows], Scores], np.ndarray]:
         """Where little cancels in the change of basis, it can be applied to the sums instead."""
+        if isinstance(some.exog, Factored):
+            return super().for_sums(some)
         exog = some.exog[:: max(len(some) // 1000, 1)]
         sizes = np.linalg.norm(exog, axis=0) @ np.abs(self.to_design)
         if (sizes < 100 * np.linalg.norm(exog @ self.to_design, axis=0)).all():

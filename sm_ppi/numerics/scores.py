@@ -5,7 +5,7 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from sm_ppi.numerics.linalg import FULL_LEVERAGE, psd_root, row_norms
+from sm_ppi.numerics.linalg import FULL_LEVERAGE, psd_root, row_dots, row_norms
 from sm_ppi.numerics.rows import Sums
 
 
@@ -51,7 +51,7 @@ def left_out(
 class ScalarScores:
     """The fast case: ``s = errors * design`` and ``J = masses * design design'``."""
 
-    design: np.ndarray
+    design: Any  # an array, or ``Factored``
     errors: np.ndarray
     masses: np.ndarray | None  # None for 1
 
@@ -59,7 +59,7 @@ class ScalarScores:
         return values if self.masses is None else self.masses * values
 
     def normal_equations(self) -> Sums:
-        rooted = self.roots()[:, 0]
+        rooted = self.rooted()
         return rooted.T @ rooted, self.errors @ self.design
 
     def after(self, step: np.ndarray) -> "ScalarScores":
@@ -73,20 +73,27 @@ class ScalarScores:
         return self.design * (self.errors - other.errors)[:, None]
 
     def applied(self, vectors: np.ndarray) -> np.ndarray:
-        return self.design * self._scaled(np.einsum("ij,ij->i", self.design, vectors))[:, None]
+        return self.design * self._scaled(row_dots(self.design, vectors))[:, None]
+
+    def applied_by_group(self, table: np.ndarray, groups: np.ndarray) -> Any:
+        """The same for ``table[groups]``, which a ``Factored`` design need not build."""
+        return self.design * self._scaled(self.design.dots_by_group(table, groups))[:, None]
 
     def leverages(self) -> np.ndarray:
         return self._scaled(row_norms(self.design))
 
+    def rooted(self) -> Any:
+        return self.design if self.masses is None else self.design * np.sqrt(self.masses)[:, None]
+
     def roots(self) -> np.ndarray:
-        design = self.design
-        return (design if self.masses is None else design * np.sqrt(self.masses)[:, None])[:, None]
+        return np.asarray(self.rooted())[:, None]
 
     def left_out(self, jackknife: bool) -> tuple[np.ndarray, np.ndarray]:
-        spare, errors, lone = 1 - self.leverages(), self.errors, self.design[:0]
+        spare, errors, lone = 1 - self.leverages(), self.errors, np.empty((0, self.design.shape[1]))
         if spare.min(initial=1) < FULL_LEVERAGE:
             alone = spare < FULL_LEVERAGE
-            lone = self.design[alone] / np.sqrt(row_norms(self.design[alone]))[:, None]
+            lone = np.asarray(self.design[alone])
+            lone = lone / np.sqrt(row_norms(lone))[:, None]
             spare, errors = np.where(alone, 1, spare), np.where(alone, 0, errors)
         return self.design * (errors / spare if jackknife else errors)[:, None], lone
 

@@ -1,5 +1,6 @@
 """Results of a regression on a partly labeled sample: its counts, and predictions from it."""
 
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -22,11 +23,16 @@ class MeanPrediction(PredictionResultsBase):
         super().__init__(
             mean,
             (slope * self._linear_se) ** 2,
-            df=results._contrast_df(design),
             dist="t" if results.use_t else "norm",
             row_labels=index,
         )
         self.predicted_mean, self.se_mean = mean, self.se
+        # Found on first use, since ``predict`` does not need them and they cost more than it.
+        self._design = design
+        del self.df, self.dist_args
+
+    df = cached_property(lambda self: self._results._contrast_df(self._design))
+    dist_args = cached_property(lambda self: (self.df,) if self._results.use_t else ())
 
     def conf_int(self, obs: bool = False, alpha: float = 0.05) -> np.ndarray:
         if obs:

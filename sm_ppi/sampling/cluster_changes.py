@@ -6,15 +6,19 @@ series ``s + H s + H H s + ...``, which takes a pass over the rows per term.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from sm_ppi.numerics.linalg import FULL_LEVERAGE, psd_root
-from sm_ppi.numerics.rows import Rows, Source, Sums
-from sm_ppi.numerics.scores import Scores, left_out
+from sm_ppi.numerics.linalg import FULL_LEVERAGE, psd_root, row_norms
+from sm_ppi.numerics.rows import Rows, Source, Sums, sum_blocks
+from sm_ppi.numerics.scores import ScalarScores, Scores, left_out
 
 HEAVY_LEVERAGE = 0.01 - 1e-9  # so that rounding does not decide for 100 equal clusters
+
+SERIES_REACH = 0.2
+POWER_STEPS = 8  # an eigenvalue of 1 then outgrows those of 0.2 by a factor of 400,000
 
 Tagged = tuple[np.ndarray, np.ndarray]  # cluster codes, and rows
 
@@ -35,25 +39,23 @@ def cluster_sums(source: Source, columns_of: Callable[[Rows], Any], n_groups: in
 
 
 def cluster_changes(
-    source: Source, scores_of: Callable[[Rows], Scores], n_groups: int, jackknife: bool, exact: bool
+    source: Source,
+    scores_of: Callable[[Rows], Any],
+    n_groups: int,
+    jackknife: bool,
+    exact: bool,
+    is_sparse: bool,
 ) -> tuple[np.ndarray, np.ndarray, int]:
     """Each cluster's change, the directions that rest on one cluster, and how many take part."""
-
-    def scores_and_leverage(block: Rows) -> list[np.ndarray]:
-        scores = scores_of(block)
-        return [*scores.vectors().T, scores.leverages()]
-
-    def next_term(block: Rows) -> np.ndarray:
-        return scores_of(block).applied(term[block.groups]).T
-
-    sums = cluster_sums(source, scores_and_leverage, n_groups)
-    changes, leverage = sums[:, :-1], sums[:, -1]
+    changes, leverage, apply = _sums(source, scores_of, n_groups, is_sparse)
     is_heavy = leverage >= (HEAVY_LEVERAGE if jackknife else 1 - FULL_LEVERAGE)
-    if jackknife and exact:
-        term = np.where(is_heavy[:, None], 0, changes)
-        largest = leverage[~is_heavy].max(initial=0)
-        while largest * np.abs(term).max(initial=0) > 1e-11 * np.abs(changes).max(initial=0):
-            term = cluster_sums(source, next_term, n_groups)
+    in_series, rate = (is_heavy | exact) & jackknife, leverage[~is_heavy].max(initial=0)
+    if isinstance(apply, _SparseProducts) and is_heavy.any():
+        is_heavy, rate = is_heavy & (apply.largest(changes.shape) > SERIES_REACH), 1.0
+    if (in_series := in_series & ~is_heavy).any():
+        term = changes * in_series[:, None]
+        while rate * np.abs(term).max(initial=0) > 1e-11 * np.abs(changes).max(initial=0):
+            term = apply(term)
             changes += term
     alone = [changes[:0]]
     for groups, roots in (
@@ -62,6 +64,47 @@ def cluster_changes(
         changes[groups], lone = left_out(changes[groups], roots, jackknife)
         alone.append(lone)
     return changes, np.vstack(alone), int(np.count_nonzero(leverage > 1e-20))
+
+
+def _sums(
+    source: Source, scores_of: Callable[[Rows], Any], n_groups: int, is_sparse: bool
+) -> tuple[np.ndarray, np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+    """Each cluster's score and leverage, and how to apply each one's H to its row of a matrix."""
+    if is_sparse:
+        (blocks,) = sum_blocks(source, lambda block: ([(scores_of(block), block.groups)],))
+        changes = sum(own.vectors().sums_by_group(groups, n_groups) for own, groups in blocks)
+        leverage = sum(np.bincount(groups, own.leverages(), n_groups) for own, groups in blocks)
+        return changes, leverage, _SparseProducts(blocks)  # type: ignore[return-value]
+
+    def scores_and_leverage(block: Rows) -> list[np.ndarray]:
+        scores = scores_of(block)
+        return [*scores.vectors().T, scores.leverages()]
+
+    def apply(term: np.ndarray) -> np.ndarray:
+        return cluster_sums(source, lambda b: scores_of(b).applied(term[b.groups]).T, n_groups)
+
+    sums = cluster_sums(source, scores_and_leverage, n_groups)
+    return sums[:, :-1], sums[:, -1], apply
+
+
+@dataclass(frozen=True)
+class _SparseProducts:
+    """With a ``Factored`` design a pass is cheap, so the series serves most heavy clusters too."""
+
+    blocks: list[tuple[ScalarScores, np.ndarray]]
+
+    def __call__(self, term: np.ndarray) -> np.ndarray:
+        each = (
+            own.applied_by_group(term, at).sums_by_group(at, len(term)) for own, at in self.blocks
+        )
+        return sum(each)  # type: ignore[return-value]
+
+    def largest(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Near enough each cluster's largest eigenvalue to find those close to 1."""
+        term = np.random.default_rng(0).normal(size=shape)
+        for _ in range(POWER_STEPS):
+            term = self(term / (np.sqrt(row_norms(term))[:, None] + 1e-300))
+        return np.sqrt(row_norms(term))
 
 
 def _heavy_rows(
@@ -120,9 +163,9 @@ def unit_roots(
     Rows are the units if ``codes`` is None. A unit's weight is its rows' mean by leverage. The rows
     of a light cluster are left as they are.
     """
+    if codes is None and isinstance(scores, ScalarScores):
+        return scores.rooted(), weights, None
     roots = scores.roots()
-    if codes is None and roots.shape[1] == 1:
-        return roots[:, 0], weights, None
     codes, leverage = np.arange(len(roots)) if codes is None else codes, scores.leverages()
     totals = np.bincount(codes, leverage)
     is_heavy = totals[codes] >= HEAVY_LEVERAGE

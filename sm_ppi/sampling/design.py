@@ -59,7 +59,7 @@ def design_of(sample: Sample) -> Design:
 
 
 def without_gross_predictions(design: Design) -> Design:
-    unlabeled = Screened(design.sample)
+    unlabeled = Screened(design.sample, design.unlabeled)
     labeled, n_labeled = unlabeled.screen(design.labeled_rows)
     return replace(
         design,

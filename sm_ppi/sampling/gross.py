@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sm_ppi.numerics.reach import limits
-from sm_ppi.numerics.rows import Rows, Sums
+from sm_ppi.numerics.rows import Rows, Source, Sums
 from sm_ppi.sampling.filling import Filler
 from sm_ppi.sampling.sample import Sample
 
@@ -19,9 +19,9 @@ from sm_ppi.sampling.sample import Sample
 class Screened:
     """A source without gross predictions. Each pass over it counts them, as ``n_set_aside``."""
 
-    def __init__(self, sample: Sample) -> None:
+    def __init__(self, sample: Sample, source: Source) -> None:
         about, gold, proxy = sample.about, sample.gold, sample.proxy
-        self.source, self.n_set_aside = sample.unlabeled, 0
+        self.source, self.n_set_aside = source, 0
         found = {
             at: limits(gold.exog[:, at], proxy.exog[:, at])
             for at in np.flatnonzero(about.column_is_predicted).tolist()
@@ -70,10 +70,13 @@ class _Screen:
         blanked, count = self._blanked(rows)
         if not count:
             return rows, 0
-        filled = self._fill(blanked)  # which clips all outcomes, so the others are put back
-        return replace(
-            filled, endog=np.where(np.isnan(blanked.endog), filled.endog, rows.endog)
-        ), count
+        if self.of_columns:
+            filled = self._fill(blanked)  # which clips all outcomes, so the others are put back
+            endog = np.where(np.isnan(blanked.endog), filled.endog, rows.endog)
+            return replace(filled, endog=endog), count
+        gross = blanked[at := np.flatnonzero(np.isnan(blanked.endog))]
+        blanked.endog[at] = self._fill(replace(gross, exog=np.asarray(gross.exog))).endog
+        return blanked, count
 
     def counting(self, add_up: Callable[[Iterable[Rows]], Sums], blocks: Iterable[Rows]) -> Sums:
         counts = []

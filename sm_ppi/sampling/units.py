@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from sm_ppi.numerics.linalg import positive_part, times
-from sm_ppi.numerics.rows import Rows, Source, Sums, block_slices, both, sum_blocks
+from sm_ppi.numerics.rows import Rows, Source, Sums, both, sum_blocks
 from sm_ppi.numerics.scores import Scores
 from sm_ppi.sampling.cluster_changes import cluster_changes, cluster_sums
 
@@ -39,6 +39,7 @@ class Solved:
     root: np.ndarray  # takes those coordinates back to the linearization's
     step: np.ndarray
     undetermined: np.ndarray
+    is_sparse: bool = False  # whether the rows are ``Factored``
 
 
 @dataclass(frozen=True)
@@ -74,10 +75,16 @@ class Units:
             meat, alone = sum_blocks(unlabeled, outer_products)
         changes = np.zeros((1, width))
         if labeled is not None:
-            changes = np.empty((width, len(labeled))).T
-            for at in block_slices(labeled.exog.shape):
-                own, lone = fit.scores(labeled[at]).left_out(jackknife)
-                changes[at], alone = times(own, root.T), [*alone, *lone]
+            slices = labeled.slices
+            changes = np.empty((width, len(labeled) * (len(slices) > 1))).T
+            for at in slices:
+                block = labeled[at] if len(slices) > 1 else labeled
+                own, lone = fit.scores(block).left_out(jackknife)
+                alone = [*alone, *lone]
+                if block is labeled:
+                    changes = times(own, root.T)
+                else:
+                    changes[at] = times(own, root.T)
         return Influence(
             fit.step,
             changes,
@@ -168,7 +175,9 @@ class Clusters(Units):
         exact: bool,
     ) -> Influence:
         source, root = both(labeled, unlabeled), fit.root
-        changes, alone, count = cluster_changes(source, fit.scores, self.n_groups, jackknife, exact)
+        changes, alone, count = cluster_changes(
+            source, fit.scores, self.n_groups, jackknife, exact, fit.is_sparse
+        )
         none = np.zeros((len(root),) * 2)
         return Influence(
             fit.step, changes @ root.T, none, root @ alone.T, fit.undetermined, n_clusters=count

@@ -60,6 +60,8 @@ KINDS = {
     "quantile equation": Kind(".equations.quantile.Quantile", "q"),
     "settings": Kind(".debias.settings.Settings", "method lam cov_type use_t clusters is_plain"),
     "degrees of freedom": Kind(".numerics.degrees.DegreesOfFreedom", "to_basis rows starts signs spreads"),
+    "factored matrix": Kind(".numerics.factored.Factored", "slots terms"),
+    "sparse rows": Kind(".numerics.factored.Slots", "columns values width"),
     "steps": Kind(".debias.discrete.Steps", "values shares errors q"),
 
     "sample": Kind(".sampling.sample.Sample", "about gold proxy unlabeled glimpse origin was_missing label_prob pairs mistakes absorbed n_groups ways proxy_values gold_values predictors holds_first"),

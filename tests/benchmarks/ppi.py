@@ -67,6 +67,24 @@ def predicted_regressors():
     )
 
 
+def many_levels(logit=False, groups=None):
+    data, rng = make(200_000, 2, *["binary"] * logit, n_labeled=10_000), np.random.default_rng(3)
+    frame = data.frame.assign(
+        g=rng.integers(300, size=200_000), firm=rng.integers(500, size=200_000)
+    )
+    model, terms = (PPIGLM, "C(g) + x1") if logit else (PPIOLS, "C(g)")
+
+    def theirs():
+        if logit:
+            return (
+                smf.glm(f"y_all ~ {terms}", frame, family=sm.families.Binomial()).fit().conf_int()
+            )
+        return smf.ols(f"y_all ~ {terms}", frame).fit(cov_type="HC1").conf_int()
+
+    build = partial(model.from_formula, f"y ~ {terms}", frame, "y_hat")
+    return lambda: build().fit(cov_kwds={"groups": groups}).conf_int(), theirs
+
+
 def grouped(firms):
     data, rng = make(1_000_000, 10), np.random.default_rng(2)
     ids = {"firm": rng.integers(firms, size=1_000_000), "town": rng.integers(1000, size=1_000_000)}
@@ -118,4 +136,11 @@ CASES = [
     Case("Clustered OLS, formula, 1M x 10, 10,000 clusters", clustered, "statsmodels OLS", 2),
     Case("Two-way absorb, 1M x 9, 100,000 and 1,000 levels", absorbed, "pyfixest feols", 0.5),
     Case("Two-way absorb, 1M x 2", partial(absorbed, "x1 + x2"), "pyfixest feols", 0.5),
+    Case(
+        "Means of 300 levels, 200,000 rows, 10,000 labels", many_levels, "statsmodels OLS, HC1", 30
+    ),
+    Case(
+        "The same with 500 clusters", partial(many_levels, groups="firm"), "statsmodels OLS, HC1", 5
+    ),
+    Case("The same as a logit with a covariate", partial(many_levels, True), "statsmodels GLM", 30),
 ]
