@@ -3,10 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from sm_ppi.models.classes import PPIMNLogit, PPIOrderedModel
 from sm_ppi.models.glm import PPIGLM
 from sm_ppi.models.iv import PPIIV
 from sm_ppi.models.ols import PPIOLS
 from sm_ppi.models.quantile import PPIQuantReg
+from sm_ppi.models.shares import PPIShares
 
 if TYPE_CHECKING:
     from sm_ppi import datasets, rts
@@ -21,7 +23,10 @@ __all__ = [
     "PPIIV",
     "PPIOLS",
     "PPIEstimator",
+    "PPIMNLogit",
+    "PPIOrderedModel",
     "PPIQuantReg",
+    "PPIShares",
     "RTSTest",
     "WangOLS",
     "datasets",

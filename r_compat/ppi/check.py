@@ -8,6 +8,7 @@ import numpy as np
 
 from r_compat.bridge import call, require
 from r_compat.coefficients import coefficient_rows, rounding_error
+from r_compat.ppi.classes import numbered_cells, ordered_for_r, shares_for_r
 from r_compat.report import EXACT, CrossCheck, compared
 from r_compat.sample import checkable_sample, sample_for_r
 from sm_ppi.debias.unseen import possible_mistakes
@@ -15,7 +16,10 @@ from sm_ppi.equations.base import Equation
 from sm_ppi.equations.glm import GeneralizedLinear
 from sm_ppi.equations.iv import TwoStage
 from sm_ppi.equations.linear import LeastSquares
+from sm_ppi.equations.multinomial import Multinomial
+from sm_ppi.equations.ordered import Ordered
 from sm_ppi.equations.quantile import Quantile
+from sm_ppi.equations.shares import CellShares
 from sm_ppi.sampling.mistakes import Mistake
 from sm_ppi.sampling.sample import Sample
 
@@ -33,12 +37,17 @@ def check_ppi(results: Any) -> CrossCheck:
             "these results were saved by a release without the small-sample method, and R has "
             "today's. Fit the model again, and check that."
         )
+    entry = "fit_ppi"
+    if sample.about.classes:  # the bare results hold a multinomial's parameters as one list
+        entry, results = "fit_classes", getattr(results, "_results", results)
+    if isinstance(results.equation, CellShares):
+        entry, sample = "fit_shares", numbered_cells(sample, results.equation)
     model, design = model_for_r(results.equation, results), _design(sample, results.equation)
     has_own_names = results.model.exog_names != sample.about.regressors
     design["n_own_params"] = len(results.params) if has_own_names else None
     require("sandwich", *["quantreg"] * ("q" in model), *["Matrix"] * (len(sample.absorbed) > 1))
     settings = vars(results.settings) | {"is_adjusted": results.settings.covariance.is_adjusted}
-    r = call("fit_ppi", data=sample_for_r(sample), design=design, model=model, settings=settings)
+    r = call(entry, data=sample_for_r(sample), design=design, model=model, settings=settings)
     rows = coefficient_rows(results, r, 0.0 if has_own_names else rounding_error(sample))
     if "shares" in r:
         steps = results.steps
@@ -62,6 +71,9 @@ def model_for_r(equation: Any, results: Any) -> dict[str, Any]:
 model_for_r.register(LeastSquares, lambda equation, results: {"kind": "ols"})
 model_for_r.register(TwoStage, lambda equation, results: {"kind": "iv"})
 model_for_r.register(GeneralizedLinear, lambda equation, _: {"kind": "glm", "link": equation.link})
+model_for_r.register(Multinomial, lambda equation, results: {"kind": "multinomial"})
+model_for_r.register(Ordered, ordered_for_r)
+model_for_r.register(CellShares, shares_for_r)
 
 
 @model_for_r.register

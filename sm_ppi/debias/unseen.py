@@ -37,7 +37,8 @@ def possible_mistakes(equation: Equation, sample: Sample) -> Mistakes:
     if equation.has_bounded_score:
         return Mistakes([], [], [])
     endog, predicted = sample.gold.endog, []
-    outcome = of_outcome(endog, other_values(endog, equation.is_ordered))
+    values = endog if endog.ndim == 1 else 1.0 * endog.argmax(axis=1)  # a column for each class
+    outcome = of_outcome(endog, other_values(values, equation.is_ordered))
     if endog.min() == endog.max():  # no event, or nothing else
         outcome = [Mistake(1 - endog, None, 1.0)]
     if sample.about.outcome_is_predicted:

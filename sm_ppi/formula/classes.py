@@ -11,6 +11,7 @@ from sm_ppi.formula.factors import CategoricalBox, Coded, Factor
 from sm_ppi.formula.predictions import Strays, predicted_values
 from sm_ppi.numerics.lazy_matrix import LazyMatrix
 from sm_ppi.tables.columns import as_column, as_floats, holds_numbers, kind_of
+from sm_ppi.tables.containers import MAX_COLUMNS
 
 MAX_CLASSES = 100
 _ROUNDING = 0.02  # by which probabilities that were printed with few digits may pass 1
@@ -18,6 +19,13 @@ _ROUNDING = 0.02  # by which probabilities that were printed with few digits may
 
 class Grouping(Factor):
     """A variable whose every value is a level, even if it is a number."""
+
+    def require_few_levels(self, seen: Any) -> None:
+        if len(seen) > MAX_COLUMNS:
+            raise ValueError(
+                f"{self.code!r} has {len(seen):,} different values, and the limit is "
+                f"{MAX_COLUMNS:,} levels. Bin a measurement with pd.cut, or merge rare levels."
+            )
 
     def values(self, frame: pd.DataFrame) -> Coded:
         value = self.evaluate(frame)

@@ -22,7 +22,20 @@ import pandas as pd
 import patsy
 import statsmodels.api as sm
 
-from sm_ppi import DML, PPIGLM, PPIIV, PPIOLS, PPIQuantReg, RTSTest, WangOLS, datasets, rts
+from sm_ppi import (
+    DML,
+    PPIGLM,
+    PPIIV,
+    PPIOLS,
+    PPIMNLogit,
+    PPIOrderedModel,
+    PPIQuantReg,
+    PPIShares,
+    RTSTest,
+    WangOLS,
+    datasets,
+    rts,
+)
 
 DATA = datasets.job_postings(400, 150).assign(
     weight=lambda d: 1 + d["fiber"],
@@ -42,6 +55,16 @@ def wage(right, data=DATA, **options):
 
 def remote():
     return PPIGLM.from_formula("remote ~ experience + fiber", DATA, "remote_hat").fit()
+
+
+def of_classes(model, right, **settings):
+    """Three bands of the wage."""
+    cuts = [0, *DATA["wage_hat"].quantile([0.3, 0.7]), np.inf]
+    bands = {
+        name: pd.cut(DATA[name], cuts, labels=["low", "middle", "high"])
+        for name in ("wage", "wage_hat")
+    }
+    return model.from_formula(f"wage ~ {right}", DATA.assign(**bands), "wage_hat").fit(**settings)
 
 
 def on_dask():
@@ -175,6 +198,9 @@ FITS = {
     ).fit(),
     "upper_quantile": lambda: PPIQuantReg.from_formula("wage ~ fiber", DATA, "wage_hat").fit(q=0.8),
     "dated": dated,
+    "multinomial": lambda: of_classes(PPIMNLogit, "experience"),
+    "ordered": lambda: of_classes(PPIOrderedModel, "experience"),
+    "shares": lambda: of_classes(PPIShares, "fiber", cov_kwds={"groups": "firm"}),
     "wang_gam": lambda: bootstrapped("gam"),
     "wang_mgcv": lambda: bootstrapped("mgcv"),
     "wang_no_data": lambda: bootstrapped("linear"),

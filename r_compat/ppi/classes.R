@@ -1,0 +1,103 @@
+# The multinomial logit, and the ordered logit and probit.
+#
+# An outcome of classes is a row of `outcomes`, and y is minus that row's number. So the code for
+# an outcome of one column carries it along unchanged.
+
+class_study <- function(data, design, settings) {
+  is_predicted <- as.logical(design$is_predicted)
+  if (design$is_estimated) {
+    by_class <- c(rep(is_predicted[1], ncol(data$gold$y)), is_predicted[-1])
+    widened <- function(rows) utils::modifyList(rows, list(y = rows$y[, 1], X = cbind(rows$y[, -1, drop = FALSE], rows$X)))
+    design$probability <- label_probabilities(lapply(data, widened), by_class)
+    design$is_estimated <- FALSE
+  }
+  is_constant <- nrow(unique(data$proxy$y)) == 1 && !any(is_predicted[-1])
+  outcomes <- NULL
+  numbered <- function(rows) {
+    outcomes <<- rbind(outcomes, rows$y)
+    rows$y <- -(nrow(outcomes) - nrow(rows$y) + seq_len(nrow(rows$y)))
+    rows
+  }
+  data <- lapply(data, numbered)
+  design$mistakes <- lapply(design$mistakes, lapply, numbered)
+  design$is_predicted[1] <- FALSE # no probability is gross
+  utils::modifyList(study_of(data, design, settings), list(
+    outcomes = outcomes, has_predicted_outcome = is_predicted[1], is_constant = is_constant
+  ))
+}
+
+fit_classes <- function(data, design, model, settings) {
+  study <- class_study(data, design, settings)
+  if (model$kind == "multinomial") study <- orthonormalized(study)
+  fit <- estimate(get(paste0(model$kind, "_equation"))(model, study), study, settings)
+  table <- coefficient_table(
+    fit$coef, fit$jacobian %*% fit$vcov %*% t(fit$jacobian), residual_df(study, settings, fit),
+    settings$use_t, fit$jacobian %*% fit$unidentified, if (!is.null(fit$df)) fit$df(fit$jacobian)
+  )
+  c(table, list(notes = character()))
+}
+
+multinomial_equation <- function(model, study) {
+  m <- ncol(study$outcomes) - 1
+  of_row <- function(coef, y, x) {
+    odds <- exp(drop(x %*% matrix(coef, ncol = m)))
+    p <- odds / (1 + sum(odds))
+    list(
+      score = c(outer(x, study$outcomes[-y, -1] - p)),
+      jacobian = kronecker(diag(p, m) - tcrossprod(p), tcrossprod(x))
+    )
+  }
+  P <- kronecker(diag(m), study$P)
+  utils::modifyList(vector_equation(of_row, function(rows) numeric(nrow(P))), list(
+    conclude = function(fit, rows, correction) {
+      list(coef = drop(P %*% (fit$coef + fit$basis %*% correction)), jacobian = P %*% fit$basis)
+    }
+  ))
+}
+
+ordered_equation <- function(model, study) {
+  m <- ncol(study$outcomes) - 1
+  columns <- unlist(model$columns) + 1
+  center <- colMeans(study$gold$X)[columns]
+  scale <- apply(study$gold$X, 2, sd)[columns]
+  cuts <- length(columns) + seq_len(m)
+  law <- switch(model$distr,
+    logit = list(p = plogis, d = dlogis, q = qlogis, turn = function(at) 1 - 2 * plogis(at)),
+    probit = list(p = pnorm, d = dnorm, q = qnorm, turn = function(at) -at)
+  )
+  steps <- diff(rbind(0, diag(m), 0)) # from the thresholds' cumulative chances to the classes'
+
+  of_row <- function(coef, y, x, is_expected = FALSE) {
+    D <- cbind(matrix(-(x[columns] - center) / scale, m, length(columns), byrow = TRUE), diag(m))
+    at <- drop(D %*% coef)
+    ends <- c(-Inf, at, Inf)
+    p <- ifelse(c(at, Inf) > 0, -diff(law$p(-ends)), diff(law$p(ends)))
+    slopes <- steps %*% (law$d(at) * D) / p
+    y <- study$outcomes[-y, ]
+    seen <- if (is_expected) p else y
+    bend <- drop((seen / p) %*% steps) * law$d(at) * law$turn(at)
+    list(score = drop(y %*% slopes), jacobian = crossprod(slopes * seen, slopes) - crossprod(D * bend, D))
+  }
+  first_guess <- function(rows) {
+    shares <- colSums(study$outcomes[-rows$y, ] * rows$w) / sum(rows$w)
+    c(0 * columns, law$q(cumsum(shares)[seq_len(m)]))
+  }
+  utils::modifyList(vector_equation(of_row, first_guess), list(
+    predicted_side = function(fit, study) {
+      fit$linear <- rotated(function(rows) {
+        each <- lapply(seq_along(rows$y), function(i) of_row(fit$coef, rows$y[i], rows$X[i, ], TRUE))
+        list(scores = do.call(rbind, lapply(each, `[[`, "score")), jacobians = lapply(each, `[[`, "jacobian"))
+      }, fit$basis)
+      function(rows) fit
+    },
+    conclude = function(fit, rows, correction) {
+      P <- diag(c(1 / scale, rep(1, m)), max(cuts))
+      P[cuts, -cuts] <- rep(center / scale, each = m)
+      coef <- drop(P %*% fit$coef)
+      jacobian <- P %*% fit$basis
+      jacobian[cuts[-1], ] <- diff(jacobian[cuts, , drop = FALSE]) / diff(coef[cuts])
+      coef[cuts[-1]] <- log(diff(coef[cuts]))
+      list(coef = coef + drop(jacobian %*% correction), jacobian = jacobian)
+    }
+  ))
+}

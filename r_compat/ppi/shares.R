@@ -1,0 +1,156 @@
+# Shares by cell, written out with a column for every cell and class. X holds each row's cell.
+
+# One cell's mean, and its change without each unit.
+cell_mean <- function(rows, cell, unit, study, jackknife) {
+  w <- rows$w * (rows$X[, 1] == cell)
+  y <- study$outcomes[-rows$y, , drop = FALSE]
+  mass <- sum(w)
+  mean <- colSums(y * w) / max(mass, 1e-300)
+  own <- drop(sum_by_unit(w, unit, study))
+  spare <- ifelse(own >= FULL_LEVERAGE * mass, Inf, mass - jackknife * own)
+  is_streamed <- !study$is_clustered & seq_len(study$n_units) > length(study$gold$y)
+  if (mass > 0) spare[is_streamed] <- mass * (1 - jackknife / max(sum(w > 0), 2))
+  list(mean = mean, mass = mass, count = sum(w > 0), changes = sum_by_unit(sweep(y, 2, mean) * w, unit, study) / spare)
+}
+
+# What a cell's labeled design gives, over each grouping in `units`.
+cell_design <- function(gold, cell, units) {
+  at <- gold$X[, 1] == cell
+  shares <- gold$w[at] / sum(gold$w[at])
+  each <- lapply(units, function(unit) {
+    if (length(unique(unit[at])) < 2) {
+      return(c(1, 0))
+    }
+    h <- tapply(shares, unit[at], sum)
+    own <- tapply(shares^2, unit[at], sum)
+    expected <- own + h^2 * (sum(own) - own) / (1 - h)^2
+    c(sqrt(sum(own) / sum(expected)), max(sum(expected)^2 / sum(expected^2 / (1 - h)), 1))
+  })
+  list(unbiasing = sapply(each, `[`, 1), df = min(sapply(each, `[`, 2)), size = if (any(at)) sum(shares^3)^-0.5 else 1)
+}
+
+nearest_shares <- function(values) {
+  cut <- uniroot(function(cut) sum(pmax(values - cut, 0)) - 1, range(values) - c(2, 0), tol = 1e-15)$root
+  ifelse(values - cut < 1e-14, 0, pmin(values - cut, 1))
+}
+
+# For each cell in `served`: M, and the rows' changes. `fits` are by row, with the jackknife.
+tuned_cells <- function(pool, served, fits, study) {
+  K <- ncol(study$outcomes)
+  free <- qr.Q(qr(contr.sum(K)))
+  stack <- function(of) do.call(rbind, lapply(fits[pool], function(fit) sqrt(fit$gold$mass) * of(fit) %*% free))
+  labels <- colSums(study$outcomes[-study$gold$y[study$gold$X[, 1] %in% pool], , drop = FALSE])
+  is_labeled <- rep(seq_len(study$n_units) <= length(study$gold$y), length(pool))
+  d <- stack(function(fit) fit$all$changes - fit$labeled$changes)
+  if (max(abs(d[is_labeled, ])) < 1e-11) d <- 0 * d
+  best <- best_blend(stack(function(fit) fit$gold$changes), d, is_labeled, min(labels) >= 10 && !study$has_clusters)
+  lapply(served, function(cell) {
+    changes <- best$changes[rep(pool == cell, each = study$n_units), , drop = FALSE]
+    list(M = free %*% best$M %*% t(free), changes = changes %*% t(free) / sqrt(fits[[cell]]$gold$mass))
+  })
+}
+
+fit_shares <- function(data, design, model, settings) {
+  method <- settings$method
+  if (method != "naive" && !length(data$unlabeled$w)) method <- "labeled"
+  design$is_predicted[-1] <- FALSE # nor is any cell gross
+  study <- class_study(data, design, settings)
+  study$is_constant <- study$is_constant && !model$has_predicted_cells
+  jackknife <- !settings$cov_type %in% c("HC0", "nonrobust")
+  is_adjusted <- settings$is_adjusted && method != "naive"
+  cells <- seq_len(model$n_cells)
+  K <- ncol(study$outcomes)
+  n <- length(study$gold$y)
+
+  by_row <- study
+  by_row$gold$unit <- by_row$proxy$unit <- by_row$held$unit <- seq_len(n)
+  by_row$unlabeled$unit <- n + seq_along(study$unlabeled$y)
+  by_row[c("n_units", "is_clustered", "has_clusters")] <- list(n + length(study$unlabeled$y), FALSE, study$is_clustered)
+  three <- function(study, jackknife, way = seq_len(study$n_units)) {
+    every <- if (method == "tuned") all_rows(study) else reference_rows(study)
+    sets <- list(gold = if (method == "naive") every else study$gold, labeled = study$proxy, all = every)
+    if (method %in% c("naive", "labeled")) sets$all <- sets$labeled
+    lapply(cells, function(cell) lapply(sets, function(rows) cell_mean(rows, cell, way[rows$unit], study, jackknife)))
+  }
+  ways <- if (study$is_clustered) ways_of(study, seq_len(study$n_units))
+  fits <- three(by_row, jackknife)
+  counts <- sapply(fits, function(fit) fit$gold$count)
+  own <- if (method == "naive") reference_rows(study) else study$gold
+  units <- c(list(seq_along(own$y)), lapply(ways, function(way) way[own$unit]))
+  designs <- lapply(cells, cell_design, gold = own, units = units)
+  df <- sapply(designs, `[[`, "df")
+  sizes <- sapply(designs, `[[`, "size")
+  if (method == "naive") {
+    df <- sapply(cells, function(cell) min(sapply(units, function(unit) length(unique(unit[own$X[, 1] == cell])))) - 1)
+    sizes <- counts
+  }
+
+  tested <- cells[df > 0 & sapply(fits, function(fit) fit$labeled$count > 1)]
+  tunings <- lapply(cells, function(cell) list(M = diag(if (method == "ppi" && cell %in% tested) settings$lam else 0, K)))
+  if (method == "tuned" && !study$is_constant) {
+    left_out <- three(by_row, TRUE)
+    alone <- tested[counts[tested] >= 100]
+    rest <- setdiff(tested, alone)
+    for (cell in alone) tunings[cell] <- tuned_cells(cell, cell, left_out, by_row)
+    if (length(rest)) tunings[rest] <- tuned_cells(tested, rest, left_out, by_row)
+  }
+  corrected <- function(fit, tuning) fit$gold$changes + (fit$all$changes - fit$labeled$changes) %*% t(tuning$M)
+  is_refitted <- jackknife && !study$is_clustered
+  changes <- Map(function(fit, tuning) if (is_refitted && length(tuning$changes)) tuning$changes else corrected(fit, tuning), fits, tunings)
+  overall <- function(rows) colSums(study$outcomes[-rows$y, ] * rows$w) / sum(rows$w)
+  p <- c(mapply(function(fit, tuning) {
+    shift <- (method != "labeled" && fit$all$count > 0) * (fit$all$mean - overall(study$proxy))
+    value <- fit$gold$mean + drop(tuning$M %*% (fit$all$mean - fit$labeled$mean))
+    nearest_shares(if (fit$gold$count) value else overall(study$gold) + shift)
+  }, fits, tunings))
+
+  # The changes of all cells side by side, without the jackknife's bias.
+  joined <- function(each, grouping) {
+    rows <- if (grouping == 1) seq_len(n) else TRUE
+    for (cell in cells[is_adjusted]) each[[cell]][rows, ] <- each[[cell]][rows, ] * designs[[cell]]$unbiasing[grouping]
+    do.call(cbind, each)
+  }
+  of_gold <- function(fits) lapply(fits, function(fit) fit$gold$changes)
+  each <- function(values) rep(values, each = K)
+  by_cell <- function(values) colSums(matrix(values, K))
+  changes <- joined(changes, 1)
+  gold <- joined(of_gold(fits), 1)
+  vcov <- crossprod(changes)
+  effects <- rep(1, length(cells))
+  masses <- sapply(fits, function(fit) if (fit$gold$count) fit$gold$mass else 1)
+  if (study$is_clustered) {
+    by_way <- lapply(ways, three, study = study, jackknife = jackknife)
+    stacked <- do.call(rbind, Map(function(fits, at) joined(Map(corrected, fits, tunings), at), by_way, 1 + seq_along(ways)))
+    vcov <- covariance(t(t(stacked) * each(sqrt(masses))), study) / tcrossprod(each(sqrt(masses)))
+    clustered <- Map(function(fits, at) colSums(joined(of_gold(fits), at)^2), by_way, 1 + seq_along(ways))
+    varies <- by_cell(colSums(gold^2)) > 1e-24
+    effects[varies] <- (by_cell(do.call(pmax, clustered)) / by_cell(colSums(gold^2)))[varies]
+    effects <- pmax(ifelse(varies | !any(varies), effects, mean(effects[varies])), 1)
+  }
+
+  seen <- diag(vcov)
+  effective <- ifelse(seen > 1e-24 & p * (1 - p) > 0, p * (1 - p) / seen, each(sizes))
+  residual_df <- if (study$is_clustered) count_clusters(study, own$unit) - 1 else max(sum(counts) - sum(counts > 0), 1)
+  own_df <- NULL
+  if (is_adjusted) {
+    vcov <- vcov + study$unmet_weight * each(effects) * crossprod(gold)
+    seen <- diag(vcov)
+    near <- colSums(changes[seq_len(n), ]^2 * study$gold$w) / each(masses)
+    unseen <- 2.5 * each(effects)^2 * pmax(each(sizes)^-2 - 4 * near, 0)
+    centering <- kronecker(diag(length(cells)), diag(K) - 1 / K)
+    vcov <- vcov + centering %*% (unseen * centering) * K / (K - 1)
+    size <- each(sizes / effects)
+    of_row <- p * (1 - p) * each(counts / pmax(counts - 1, 1))
+    effective <- (of_row + 2.5 * pmax(1 - 4 * of_row, 0) / size) / (seen + unseen)
+    own_df <- pmin(each(pmax(df, 1)) / pmax(seen / diag(vcov), 1e-6)^2, residual_df)
+  }
+  table <- coefficient_table(p, vcov, residual_df, settings$use_t, diag(length(p))[, each(df == 0), drop = FALSE], own_df)
+
+  # Wilson's interval at the effective size, which shrinks with the degrees of freedom.
+  lost <- ifelse(df > 0 & settings$use_t, qt(0.975, pmax(counts - 1, 1)) / qt(0.975, pmax(df, 1)), 1)
+  size <- ifelse(each(df == 0), each(counts > 0), effective * each(pmin(lost, 1))^2)
+  limits <- mapply(function(p, size) {
+    if (size > 0) suppressWarnings(prop.test(p * size, size, correct = FALSE))$conf.int else 0:1
+  }, p, size)
+  utils::modifyList(table, list(low = limits[1, ], high = limits[2, ], notes = character()))
+}

@@ -1,0 +1,74 @@
+"""What the likelihoods of an outcome of classes share: their linearization and their fit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from sm_ppi.equations.base import Equation
+from sm_ppi.numerics.linalg import most_moved
+from sm_ppi.numerics.linearization import Linearization
+from sm_ppi.numerics.newton import Diverged, newton
+from sm_ppi.numerics.rows import Rows, Source, sum_blocks
+from sm_ppi.numerics.scores import Scores
+from sm_ppi.sampling.sample import Description
+
+
+@dataclass(frozen=True)
+class IndexLinearization(Linearization):
+    """Scores are found for a whitened design, and ``to_basis`` takes them to the basis."""
+
+    to_design: np.ndarray
+    to_basis: Any
+
+    def rotated(self, rotation: np.ndarray) -> Self:
+        return replace(self, basis=self.basis @ rotation, to_basis=self.to_basis @ rotation)
+
+    def for_sums(self, some: Rows) -> tuple[Callable[[Rows], Scores], np.ndarray]:
+        return replace(self, to_basis=None).scores, self.to_basis
+
+
+@dataclass(frozen=True)
+class ClassLikelihood(Equation):
+    """A model gives ``start``, ``coefficients`` and ``curve``; see ``margins.Response``."""
+
+    def start(self, guide: Rows, shares: np.ndarray, about: Description) -> Linearization:
+        """At the fit without regressors, in a basis that whitens the ``guide`` rows."""
+        raise NotImplementedError
+
+    def coefficients(self, params: np.ndarray, about: Description) -> tuple[np.ndarray, np.ndarray]:
+        """Those of each index on the design and a constant, and their derivative."""
+        raise NotImplementedError
+
+    def chances(self, indices: np.ndarray) -> np.ndarray:
+        """Each row's probability of each class."""
+        raise NotImplementedError
+
+    def curve(self, indices: np.ndarray, direction: np.ndarray) -> tuple[Any, Any, Any]:
+        raise NotImplementedError
+
+    def solve(self, source: Source, guide: Rows, about: Description, rows: str) -> Linearization:
+        (totals,) = sum_blocks(source, lambda block: (block.masses @ block.endog,))
+        way_out = "Label more rows, merge rare classes or levels, or drop the term."
+        way_out = way_out if rows == "labeled" else "Use method='tuned'."
+        if totals.min() <= 0:
+            raise ValueError(
+                f"no {rows} row has the class {about.classes[totals.argmin()]!r} of "
+                f"{about.outcome!r}, so its coefficients would be infinite. {way_out}"
+            )
+        fit = self.start(guide, totals / totals.sum(), about)
+
+        def moved(position: np.ndarray) -> Linearization:
+            return replace(fit, params=fit.params + fit.basis @ position)
+
+        start, mass = 0 * fit.params, guide.masses.sum()
+        try:
+            return moved(newton(lambda at: moved(at).normal_equations(source), start, mass))
+        except Diverged as error:
+            flat = error.direction
+            name = about.outcome if flat is None else self.names(about)[most_moved(flat, fit.basis)]
+            raise ValueError(
+                f"separation in the {rows} rows: the coefficient of {name!r} would be infinite, "
+                f"since the terms rule out a class of {about.outcome!r} on some rows. {way_out}"
+            ) from None

@@ -1,0 +1,57 @@
+"""The multinomial logit. Parameters run by class, then by column; the first class is the base."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from sm_ppi.equations.classes import ClassLikelihood, IndexLinearization
+from sm_ppi.numerics.index_scores import MultinomialScores
+from sm_ppi.numerics.linalg import whitening
+from sm_ppi.numerics.rows import Rows
+from sm_ppi.sampling.sample import Description
+
+
+def softmax(indices: np.ndarray) -> np.ndarray:
+    """With a row for each class, and none for the base."""
+    return special.softmax(np.vstack([np.zeros(indices.shape[1]), indices]), axis=0)
+
+
+@dataclass(frozen=True)
+class MultinomialLinearization(IndexLinearization):
+    def scores(self, rows: Rows) -> MultinomialScores:
+        exog, masses = rows.exog.T, rows.masses
+        chances = softmax(self.params.reshape(-1, len(exog)) @ exog)
+        errors = rows.weighted(rows.endog.T[1:] - chances[1:])
+        return MultinomialScores(self.to_design.T @ exog, errors, self.to_basis, chances, masses)
+
+
+@dataclass(frozen=True)
+class Multinomial(ClassLikelihood):
+    is_ordered = False
+
+    def names(self, about: Description) -> list[str]:
+        return [f"{about.outcome}[{k}]:{x}" for k in about.classes[1:] for x in about.regressors]
+
+    def start(self, guide: Rows, shares: np.ndarray, about: Description) -> IndexLinearization:
+        white = whitening(guide.exog, guide.weights, about.columns)
+        constant = white @ (guide.masses @ (guide.exog @ white))
+        params = np.kron(np.log(shares[1:] / shares[0]), constant)
+        basis = np.kron(np.eye(len(shares) - 1), white)
+        return MultinomialLinearization(params, basis, white, np.eye(len(params)))
+
+    def coefficients(self, params: np.ndarray, about: Description) -> tuple[np.ndarray, np.ndarray]:
+        by_class = np.eye(len(params)).reshape(-1, about.n_regressors, len(params))
+        jacobian = np.pad(by_class, [(0, 0), (0, 1), (0, 0)]).swapaxes(0, 1)
+        return jacobian @ params, jacobian
+
+    def chances(self, indices: np.ndarray) -> np.ndarray:
+        return softmax(indices.T).T
+
+    def curve(self, indices: np.ndarray, direction: np.ndarray) -> tuple[Any, Any, Any]:
+        chances = self.chances(indices)
+        centered = np.eye(chances.shape[1])[:, 1:] - chances[:, None, 1:]
+        slopes = chances[..., None] * centered
+        change = slopes @ direction[..., None]
+        return chances, slopes, change * centered - chances[..., None] * change.mT[..., 1:]

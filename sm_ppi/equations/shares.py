@@ -1,0 +1,61 @@
+"""Shares by cell as a multinomial logit with a constant for each cell.
+
+A fit takes the shorter way of ``debias/shares.py``. This form tells which rows are worth a label.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from sm_ppi.equations.base import Equation
+from sm_ppi.equations.multinomial import MultinomialLinearization, softmax
+from sm_ppi.numerics.index_scores import MultinomialScores
+from sm_ppi.numerics.linearization import Linearization
+from sm_ppi.numerics.rows import Rows, Source
+from sm_ppi.sampling.cells import Cells, Moments
+from sm_ppi.sampling.sample import Description
+
+MOST_LINEARIZED = 500
+
+
+@dataclass(frozen=True)
+class _Linearization(MultinomialLinearization):
+    cells: Cells
+
+    def scores(self, rows: Rows) -> MultinomialScores:
+        return super().scores(replace(rows, exog=np.eye(len(self.cells))[self.cells.of(rows)]))
+
+
+@dataclass(frozen=True)
+class CellShares(Equation):
+    cells: Cells
+    is_ordered = False
+
+    def names(self, about: Description) -> list[str]:
+        classes = [f"{about.outcome}[{level}]" for level in about.classes]
+        return [f"{own}:{cell}" if cell else own for cell in self.cells.names for own in classes]
+
+    def solve(self, source: Source, guide: Rows, about: Description, rows: str) -> Linearization:
+        """Each cell gets one more row, split among the classes, so that no share is zero."""
+        count, width = len(self.cells), len(about.classes)
+        if count * width > MOST_LINEARIZED:
+            raise ValueError(
+                f"labels can be chosen for up to {MOST_LINEARIZED} shares, and {about.outcome!r} "
+                f"has {count * width:,}. Merge levels, or label as many random rows of each cell."
+            )
+        sums = Moments.of(self.cells, source)
+        logs = np.log(sums.totals + guide.masses.mean() / width)
+        params = (logs[:, 1:] - logs[:, :1]).ravel("F")
+        identity = np.eye(len(params))
+        return _Linearization(params, identity, np.eye(count), identity, self.cells)
+
+    def conclude(
+        self, fit: Linearization, gold: Source, step: np.ndarray, correction: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        params, basis = super().conclude(fit, gold, step, correction)
+        shares = softmax(params.reshape(-1, len(self.cells))).T
+        slopes = block_diag(*((np.diag(p) - np.outer(p, p))[:, 1:] for p in shares))
+        by_cell = np.arange(len(params)).reshape(-1, len(self.cells)).ravel("F")
+        return shares.ravel(), slopes @ basis[by_cell]

@@ -1,0 +1,148 @@
+"""Prediction-powered multinomial and ordered regression."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from sm_ppi.equations.multinomial import Multinomial
+from sm_ppi.equations.ordered import DISTRIBUTIONS, Ordered
+from sm_ppi.formula.names import Labels
+from sm_ppi.models.base import PPIModel
+from sm_ppi.numerics.linalg import constant_columns
+from sm_ppi.results.classes import MultinomialLabels, MultinomialResults, OrderedResults
+from sm_ppi.sampling.options import Classes, Options
+from sm_ppi.sampling.sample import Sample
+from sm_ppi.tables.containers import unwrap
+
+MAX_PARAMS = 500
+
+
+class _ClassModel(PPIModel):
+    equation: Any
+
+    def _check_outcome(self, sample: Sample) -> None:
+        about = sample.about
+        count = len(self.equation.names(about))
+        model = (
+            f"{len(about.classes)} classes of {about.outcome!r} and {about.n_regressors} columns"
+        )
+        if count > MAX_PARAMS:
+            raise ValueError(
+                f"{model} make {count:,} coefficients; the limit is {MAX_PARAMS}. Merge rare "
+                "classes or levels, or use PPIShares."
+            )
+        if about.n_labeled < count + 2:
+            raise ValueError(
+                f"too few labeled rows: {model} make {count} coefficients, and there are "
+                f"{about.n_labeled} labels. Label more rows, merge classes, or use fewer terms."
+            )
+
+    def predict(self, params: Any, exog: Any = None) -> np.ndarray:
+        """Each class's probability at a numeric design, or at the labeled rows."""
+        design = np.asarray(self.exog if exog is None else unwrap(exog, "exog"))
+        coefficients, _ = self.equation.coefficients(np.asarray(params).ravel("F"), self.about)
+        return self.equation.chances(design @ coefficients[:-1] + coefficients[-1])
+
+
+class PPIMNLogit(_ClassModel):
+    """Multinomial logit with predicted variables. The first class is the base.
+
+    The arguments are those of ``PPIOLS``, without ``absorb``. The outcome and its predictions are
+    text, categorical or codes. ``predicted`` may instead have a column of probabilities for each
+    class; in a formula, ``{"topic": {"tax": "p_tax", "health": "p_health"}}``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> x = rng.normal(size=20_000)
+    >>> utility = np.outer(x, [0, 1, -1]) + rng.gumbel(size=(20_000, 3))
+    >>> data = {"x": x, "y": np.where(np.arange(20_000) < 2000, utility.argmax(1), np.nan)}
+    >>> data["y_hat"] = (utility + rng.normal(0, 0.3, size=(20_000, 3))).argmax(1)
+    >>> PPIMNLogit.from_formula("y ~ x", data, "y_hat").fit().params.loc["x"].round().tolist()
+    [1.0, -1.0]
+    """
+
+    _results_class = MultinomialResults
+    equation = Multinomial()
+
+    @staticmethod
+    def _sampling_options(*given: Any, **named: Any) -> Options:
+        return replace(PPIModel._sampling_options(*given, **named), classes=Classes())
+
+    def _adopt(self, sample: Sample) -> None:
+        super()._adopt(sample)
+        self.data = MultinomialLabels(self.about, self.exog_names)
+
+
+class PPIOrderedModel(_ClassModel):
+    """Ordered logit or probit with predicted variables.
+
+    The arguments are those of ``PPIMNLogit``, and ``distr``: ``"probit"``, as in statsmodels, or
+    ``"logit"``. The outcome is a number or an ordered categorical. A numeric prediction may fall
+    between two classes. The thresholds take the place of a constant, which is left out.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> x = rng.normal(size=20_000)
+    >>> latent = x + rng.logistic(size=20_000)
+    >>> stars = 1 + np.digitize(latent, [-2, 0, 1, 2])
+    >>> data = {"x": x, "stars": np.where(np.arange(20_000) < 2000, stars, np.nan)}
+    >>> data["guess"] = 1 + np.digitize(latent + rng.normal(0.3, 0.3, 20_000), [-2, 0, 1, 2])
+    >>> model = PPIOrderedModel.from_formula("stars ~ x", data, "guess", distr="logit")
+    >>> model.fit().params.round().tolist()[:2]
+    [1.0, -2.0]
+    """
+
+    _results_class = OrderedResults
+
+    def __init__(
+        self, endog: Any, exog: Any, predicted: Any, *, distr: str = "probit", **options: Any
+    ) -> None:
+        self.equation = _ordered(distr)
+        super().__init__(endog, exog, predicted, **options)
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        predicted: Any = None,
+        *,
+        distr: str = "probit",
+        features: Any = None,
+        learner: Any = None,
+        unlabeled: Any = None,
+        weights: Any = None,
+        label_prob: Any = None,
+        absorb: None = None,
+    ) -> Self:
+        """Build the model from a formula over gold columns; see ``PPIOLS.from_formula``."""
+        model, options = cls._blank(), cls._sampling_options(weights, label_prob, absorb)
+        model.equation = _ordered(distr)
+        return model._read_formula(formula, data, predicted, unlabeled, options, features, learner)
+
+    @staticmethod
+    def _sampling_options(*given: Any, **named: Any) -> Options:
+        options = PPIModel._sampling_options(*given, **named)
+        return replace(options, classes=Classes(are_ordered=True))
+
+    def _adopt(self, sample: Sample) -> None:
+        about, exog = sample.about, sample.gold.exog
+        is_constant = constant_columns(np.vstack([exog, sample.glimpse.exog])) & (exog[0] == 1)
+        self.equation = replace(self.equation, columns=tuple(np.flatnonzero(~is_constant).tolist()))
+        self.equation.whitening(sample.gold, about)
+        super()._adopt(sample)
+        layout = about.layout and about.layout.without_intercept()
+        self.data = Labels(about.outcome, self.exog_names, about.is_pandas, layout)
+        self.k_constant = len(about.classes) - 1
+
+
+def _ordered(distr: Any) -> Ordered:
+    name = {"logistic": "logit", "norm": "probit"}.get(getattr(distr, "name", ""), distr)
+    if not isinstance(name, str) or name not in DISTRIBUTIONS:
+        raise ValueError(f"distr must be 'logit' or 'probit'; got {distr!r}.")
+    return Ordered(name)

@@ -1,0 +1,184 @@
+"""Results of the multinomial and ordered models: each class's probability, and its effects."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import special
+from statsmodels.stats.contrast import MultiCompResult, t_test_multi
+
+from sm_ppi.formula.names import Labels
+from sm_ppi.numerics.rows import block_slices
+from sm_ppi.results.margins.effects import Response
+from sm_ppi.results.margins.results import MeanResults
+from sm_ppi.results.summaries import with_plain_text
+from sm_ppi.results.terms import factor_levels, term_columns
+
+
+class MultinomialLabels(Labels):
+    """Lays a flat list of parameters out as statsmodels' ``MNLogit`` does."""
+
+    def __init__(self, about: Any, names: list[str]) -> None:
+        super().__init__(about.outcome, names, about.is_pandas)
+        self.terms, self.classes = about.regressors, about.classes[1:]
+
+    @property
+    def _index(self) -> pd.MultiIndex:
+        return pd.MultiIndex.from_product([self.classes, self.terms], names=[self.ynames, None])
+
+    def attach_columns(self, result: Any) -> Any:
+        if result.ndim == 1:
+            table = result.reshape(len(self.classes), -1).T
+            columns = pd.Index(self.classes, name=self.ynames)
+            return pd.DataFrame(table, self.terms, columns) if self.is_pandas else table
+        if self.is_pandas:
+            return pd.DataFrame(result, self._index, ["lower", "upper"])
+        return result.reshape(len(self.classes), -1, 2)
+
+    def attach_cov(self, result: Any) -> Any:
+        return pd.DataFrame(result, self._index, self._index) if self.is_pandas else result
+
+
+@dataclass(frozen=True, eq=False)
+class ClassPrediction:
+    """Fitted probabilities, with a column for each class. Intervals are on the logit scale."""
+
+    predicted: np.ndarray
+    se: np.ndarray
+    df: np.ndarray
+    row_labels: pd.Index
+    _results: Any
+
+    predicted_mean = property(lambda self: self.predicted)
+    se_mean = property(lambda self: self.se)
+
+    def conf_int(self, alpha: float = 0.05) -> np.ndarray:
+        """With axes for rows, classes and the two limits."""
+        chances = self.predicted.clip(1e-300, 1 - 1e-16)
+        margin = self._results._critical_value(alpha, self.df) * self.se / chances / (1 - chances)
+        return special.expit(special.logit(chances)[..., None] + margin[..., None] * [-1, 1])
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """A row for each row and class."""
+        about = self._results.model.about
+        table = np.dstack([self.predicted, self.se, self.conf_int(alpha)]).reshape(-1, 4)
+        index = pd.MultiIndex.from_product(
+            [self.row_labels.to_flat_index(), about.classes], names=[None, about.outcome]
+        )
+        return pd.DataFrame(table, index, ["mean", "mean_se", "mean_ci_lower", "mean_ci_upper"])
+
+
+class ClassResults(MeanResults):
+    """``predict`` and ``get_margeff`` are of each class's probability."""
+
+    equation: Any
+
+    def _mean_response(self) -> Response:
+        about = self.model.about
+        outputs = tuple(f"{about.outcome}[{level}]" for level in about.classes)
+        coefficients, jacobian = self.equation.coefficients(self.params, about)
+        return Response(self.equation.curve, coefficients, jacobian, outputs)
+
+    def named(self, names: list[str]) -> Self:
+        """A copy whose parameters are a plain list with these names."""
+        about, plain = self.model.about, copy.copy(self)
+        plain.model = copy.copy(self.model)
+        plain.model.data = Labels(about.outcome, names, about.is_pandas, about.layout)
+        return plain
+
+    def _design(self, exog: Any, transform: bool) -> tuple[np.ndarray, pd.Index | None]:
+        """Read as for a model with a parameter for each column."""
+        linear = self.named(self.model.about.regressors)
+        linear.params = np.zeros(self.model.about.n_regressors)
+        return super(ClassResults, linear)._design(exog, transform)
+
+    def predict(self, exog: Any = None, transform: bool = True) -> Any:
+        """Each class's probability at new rows, or at the labeled rows if none are given."""
+        design, index = self._design(exog, transform)
+        chances, about = self.model.predict(self.params, design), self.model.about
+        if index is None:
+            return chances
+        return pd.DataFrame(chances, index, pd.Index(about.classes, name=about.outcome))
+
+    def get_prediction(self, exog: Any = None, transform: bool = True) -> ClassPrediction:  # type: ignore[override]
+        """The probabilities with their SEs and intervals; see its ``summary_frame()``."""
+        design, index = self._design(exog, transform)
+        design, response = np.c_[design, np.ones(len(design))], self._mean_response()
+        found = np.empty((3, len(design), len(response.outputs)))
+        for at in block_slices((len(design), len(response.outputs) * len(self.params))):
+            indices = design[at] @ response.coefficients
+            chances, slopes, _ = response.curve(indices, 0 * indices)
+            gradient = slopes @ np.tensordot(design[at], response.jacobian, 1)
+            gradient = gradient.reshape(-1, len(self.params))
+            spread = np.sqrt(self._contrast_variances(gradient)), self._contrast_df(gradient)
+            found[:, at] = chances, *np.reshape(spread, (2, *chances.shape))
+        labels = pd.RangeIndex(len(design)) if index is None else index
+        return ClassPrediction(found[0], found[1], found[2], labels, self)
+
+    def compare(self, alpha: float = 0.05) -> Any:
+        """Every method side by side, with the naive estimate's bias."""
+        return super(ClassResults, self.named(self.model.exog_names)).compare(alpha)
+
+
+class MultinomialResults(ClassResults):
+    """``params``, ``bse`` and the like have a row for each term and a column for each class."""
+
+    title = "Prediction-powered multinomial logit"
+
+    def _term_columns(self) -> dict[str, list[int]]:
+        """A term is tested in all classes at once."""
+        about = self.model.about
+        starts = range(0, len(self.params), about.n_regressors)
+        terms = term_columns(self.named(about.regressors).model)
+        return {name: [start + j for start in starts for j in at] for name, at in terms.items()}
+
+    def t_test_pairwise(
+        self, term_name: str, method: str = "hs", alpha: float = 0.05, factor_labels: Any = None
+    ) -> Any:
+        """Compare all pairs of a factor's levels in each class, with one correction for all."""
+        about = self.model.about
+        levels, effects = factor_levels(self.named(about.regressors).model, term_name)
+        first, second = np.triu_indices(len(effects), 1)
+        levels = list(levels if factor_labels is None else factor_labels)
+        pairs = [f"{levels[b]}-{levels[a]}" for a, b in zip(first, second, strict=True)]
+        names = [f"{about.outcome}[{k}]: {pair}" for k in about.classes[1:] for pair in pairs]
+        contrasts = np.kron(np.eye(len(about.classes) - 1), effects[second] - effects[first])
+        table = t_test_multi(self, contrasts, method, alpha, contrast_names=names)
+        return MultiCompResult(
+            result_frame=table,
+            contrasts=contrasts,
+            term=term_name,
+            contrast_labels=names,
+            term_encoding_matrix=effects,
+        )
+
+    def tidy(
+        self, conf_int: bool = True, conf_level: float = 0.95, exponentiate: bool = False
+    ) -> pd.DataFrame:
+        """As broom's for a multinomial model, ``y.level`` has the class and ``term`` the column."""
+        table, labels = super().tidy(conf_int, conf_level, exponentiate), self.model.data
+        if isinstance(labels, MultinomialLabels):
+            table["term"] = labels.terms * len(labels.classes)
+            table.insert(
+                0, "y.level", pd.Series(labels.classes).to_numpy().repeat(len(labels.terms))
+            )
+        return with_plain_text(table)
+
+    def _report(self, *arguments: Any) -> Any:
+        return super(MultinomialResults, self.named(self.model.exog_names))._report(*arguments)
+
+    def _facts(self) -> dict[str, Any]:
+        return super()._facts() | {"Base class": str(self.model.about.classes[0])}
+
+
+class OrderedResults(ClassResults):
+    title = "Prediction-powered ordered regression"
+
+    def _facts(self) -> dict[str, Any]:
+        return super()._facts() | {"Model": f"PPIOrderedModel, {self.equation.distr}"}
+
+    def _notes(self) -> list[str]:
+        note = "Thresholds after the first are the logarithms of their steps, as in statsmodels."
+        return [*super()._notes(), *[note] * (len(self.model.about.classes) > 2)]

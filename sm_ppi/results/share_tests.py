@@ -1,0 +1,107 @@
+"""Whether shares differ between cells: pair by pair, and all at once."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+from statsmodels.stats.contrast import ContrastResults
+from statsmodels.stats.multitest import multipletests
+
+from sm_ppi.debias.share_spread import adding_to_zero
+from sm_ppi.results.summaries import with_plain_text
+from sm_ppi.sampling.cells import Cells, sums_by
+
+MOST_DIFFERENCES = 1_000_000
+
+
+def strata_of(cells: Cells, across: Any) -> np.ndarray:
+    """A code for the cells that agree in every variable but those of ``across``."""
+    variables = list(cells.levels)
+    across = variables if across is None else [across] if isinstance(across, str) else list(across)
+    if not variables:
+        raise ValueError(
+            "there is one cell, so nothing to compare. Write the formula as y ~ group."
+        )
+    if not across or not {*across} <= {*variables}:
+        raise ValueError(f"across must name some of {variables}; got {across}.")
+    held = [at * (name not in across) for name, at in cells.places.items()]
+    return np.unique(np.ravel_multi_index(held, cells.shape), return_inverse=True)[1]
+
+
+def differences(results: Any, across: Any, method: str, alpha: float) -> pd.DataFrame:
+    """What ``t_test`` gives for each pair of cells in a stratum, without the whole covariance."""
+    cells, spread, classes = results.model.cells, results.spread, results.model.about.classes
+    strata = strata_of(cells, across)
+    sizes = np.bincount(strata)
+    if not 0 < (count := int(sizes @ (sizes - 1) // 2 * len(classes))) <= MOST_DIFFERENCES:
+        raise ValueError(
+            f"these cells have {count:,} differences, and there must be 1 to {MOST_DIFFERENCES:,}. "
+            "Choose the variable to compare with across=, or use test_equal()."
+        )
+    first, second = np.nonzero(np.triu(strata[:, None] == strata, 1))
+    variances = spread.variances[first] + spread.variances[second]
+    seen = spread.seen[first] + spread.seen[second]
+    if spread.shared.size:
+        cross = np.column_stack([(s @ s.T)[first, second] for s in spread.shared.swapaxes(0, 1)])
+        variances, seen = variances - 2 * cross, seen - 2 * cross
+    design, own_df = spread.precision.variances, spread.precision.df
+    noise = design**2 / np.maximum(own_df, 1)
+    df = (design[first] + design[second]) ** 2 / (noise[first] + noise[second])
+    df = results._with_assumed(df[:, None], seen, variances).ravel()
+    is_lone = (own_df[first] == 0) | (own_df[second] == 0)
+    errors = np.where(is_lone[:, None], np.inf, np.sqrt(np.maximum(variances, 0))).ravel()
+    gaps = (results._table[second] - results._table[first]).ravel()
+    with np.errstate(divide="ignore", invalid="ignore"):
+        statistics = np.where(gaps == 0, 0, gaps / errors)
+    pvalues = 2 * special.stdtr(df if results.use_t else np.inf, -np.abs(statistics))
+    margins, names = results._critical_value(alpha, df) * errors, np.array(cells.names, object)
+    table = {
+        "level": np.tile(pd.Series(classes).to_numpy(), len(first)),
+        "cell": names[second].repeat(len(classes)),
+        "reference": names[first].repeat(len(classes)),
+        "estimate": gaps,
+        "std.error": errors,
+        "statistic": statistics,
+        "p.value": pvalues,
+        "adj.p.value": multipletests(pvalues, alpha, method)[1],
+        "conf.low": np.maximum(gaps - margins, -1),
+        "conf.high": np.minimum(gaps + margins, 1),
+    }
+    return with_plain_text(pd.DataFrame(table | ({"df": df} if results.use_t else {})))
+
+
+def equality_test(results: Any, across: Any) -> ContrastResults:
+    """Pearson's statistic, with Rao and Scott's second-order correction."""
+    spread, shares = results.spread, results._table
+    blocks = spread.within + adding_to_zero(spread.beyond_labels(shares))
+    at = np.flatnonzero(spread.precision.df > 0)
+    strata = np.unique(strata_of(results.model.cells, across)[at], return_inverse=True)[1]
+    if len(at) <= (count := int(strata.max(initial=-1)) + 1):
+        raise ValueError(
+            "no two of the cells to compare have labels in two or more units each. Label more "
+            "rows, or merge levels."
+        )
+    sizes = spread.precision.sizes[at]
+    totals = np.bincount(strata, sizes)[strata]
+    weights = sizes / totals
+
+    def pooled(values: np.ndarray) -> np.ndarray:
+        sums = sums_by(strata, count, values.reshape(len(values), -1), weights)
+        return sums.reshape(count, *values.shape[1:])
+
+    # Half a label's worth at least, lest a share near zero take all the weight.
+    common = pooled(shares[at])[strata]
+    scales = np.sqrt(sizes[:, None] / np.maximum(common, 0.5 / totals[:, None]))
+    blocks = scales[..., None] * blocks[at] * scales[:, None]
+    shared = scales[..., None] * (spread.shared[at] - pooled(spread.shared[at])[strata])
+    flat = shared.reshape(scales.size, -1)
+    mean = (1 - weights) @ np.einsum("ckk->c", blocks) + np.vdot(flat, flat)
+    squares = (1 - 2 * weights) @ (blocks**2).sum(axis=(1, 2)) + np.sum(pooled(blocks) ** 2)
+    squares += np.sum((flat.T @ flat) ** 2) + 2 * np.vdot(shared, blocks @ shared)
+    statistic = np.sum((scales * (shares[at] - common)) ** 2)
+    if mean < 1e-12:  # each cell has one class only
+        mean = squares = (len(at) - count) * (shares.shape[1] - 1)
+    df = mean**2 / squares
+    left = min(results.df_resid, spread.precision.df[at].sum())
+    return ContrastResults(F=statistic / mean, df_num=df, df_denom=df * left)
