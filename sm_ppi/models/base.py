@@ -3,7 +3,9 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
+
+import numpy as np
 
 from sm_ppi.choosing.batch import LabelBatch
 from sm_ppi.choosing.choose import choose_labels
@@ -12,6 +14,8 @@ from sm_ppi.debias.methods import LabeledOnly, Method
 from sm_ppi.debias.settings import Settings, checked_settings
 from sm_ppi.equations.base import Equation
 from sm_ppi.formula.names import Labels
+from sm_ppi.learning.cross_fitting import CrossFitter, Splitting, with_learner, within_folds
+from sm_ppi.learning.subsampling import Seed
 from sm_ppi.numerics.linalg import whitening
 from sm_ppi.results.coefficients import CoefficientWrapper
 from sm_ppi.results.ppi import PPIResults
@@ -29,6 +33,7 @@ from sm_ppi.sampling.labeling import estimated_probabilities
 from sm_ppi.sampling.model import SampleModel
 from sm_ppi.sampling.randomness import require_even_missingness, require_random_labels
 from sm_ppi.sampling.sample import Sample, require_varying_outcome
+from sm_ppi.sampling.several import SeveralPlan
 from sm_ppi.sampling.sparse_design import sparse_design
 
 
@@ -39,6 +44,7 @@ class PPIModel(SampleModel):
     absorbs = False  # demeaning removes fixed effects only from a linear model
     unmet_weight = 0.0
     equation: Equation
+    _fitter: CrossFitter | None = None
 
     def _adopt(self, sample: Sample) -> None:
         if sample.absorbed and not self.absorbs:
@@ -95,6 +101,16 @@ class PPIModel(SampleModel):
         """
         return choose_labels(cls, formula, data, predicted, n, terms, groups, rng, options)
 
+    def _adopt_learner(self, learner: Any, plan: SeveralPlan) -> None:
+        self._fitter = CrossFitter(learner, self.sample, plan)
+        self.about = replace(self.about, learner=self._fitter.name)
+        self._sample = replace(self.sample, about=self.about)
+
+    def without_data(self) -> Self:
+        light = super().without_data()
+        vars(light).pop("_fitter", None)
+        return light
+
     def fit(
         self,
         method: str = "tuned",
@@ -103,6 +119,11 @@ class PPIModel(SampleModel):
         cov_type: str | None = None,
         cov_kwds: Mapping[str, Any] | None = None,
         use_t: bool | None = None,
+        n_folds: int = Splitting.n_folds,
+        n_repeats: int = Splitting.n_repeats,
+        rng: Seed = None,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
     ) -> Any:
         """Estimate the coefficients.
 
@@ -120,8 +141,15 @@ class PPIModel(SampleModel):
             ``{"groups": ids}``: a column's name, or an array over all rows.
         use_t
             Whether to use the t distribution; by default, unless ``cov_type="HC0"``.
+        n_folds, n_repeats
+            With a learner: each fold is predicted from the others' labels, and the predictions
+            are averaged over so many random splits.
+        rng, n_jobs, progress
+            With a learner: the seed or generator, joblib's number of workers, and whether to show
+            a progress bar, which by default appears after a few seconds.
         """
-        return self._fit(self.equation, method, lam, cov_type, cov_kwds, use_t)
+        splitting = Splitting(n_folds, n_repeats, rng, n_jobs, progress)
+        return self._fit(self.equation, method, lam, cov_type, cov_kwds, use_t, splitting)
 
     def _fit(
         self,
@@ -131,6 +159,7 @@ class PPIModel(SampleModel):
         cov_type: str | None,
         cov_kwds: Mapping[str, Any] | None,
         use_t: bool | None,
+        splitting: Splitting | None = None,
     ) -> Any:
         settings, groups = checked_settings(self.about, method, lam, cov_type, cov_kwds, use_t)
         sample = self.sample
@@ -138,12 +167,35 @@ class PPIModel(SampleModel):
             sample = sample.origin.clustered(sample, groups)
         elif settings.clusters:
             sample = sample.origin.coded(sample, *sample.absorbed[0], settings.clusters)
-        if settings.clusters:
-            sample = combined(sample)
-        results = self.solve(equation, sample, settings)[0]
+        if self.about.learner:
+            results = self._cross_fit(equation, sample, settings, splitting or Splitting())
+        else:
+            sample = combined(sample) if settings.clusters else sample
+            results = self.solve(equation, sample, settings)[0]
         if results.warning:
             warnings.warn(results.warning, stacklevel=3)
         return CoefficientWrapper(results)
+
+    def _cross_fit(
+        self, equation: Equation, sample: Sample, settings: Settings, splitting: Splitting
+    ) -> PPIResults:
+        if self._fitter is None:
+            raise ValueError("the learner is not saved with the results. Build the model again.")
+        if settings.clusters:  # before they are dealt into folds
+            require_clusters(design_of(sample).units, settings.clusters)
+        learned = self._fitter(sample, splitting)
+        values, count = within_folds(learned, sample), len(learned.folds)
+
+        def fit(repeats: slice) -> PPIResults:
+            own = {code: each[repeats] for code, each in values.items()}
+            return self.solve(equation, with_learner(sample, learned, own), settings)[0]
+
+        results = fit(slice(None))
+        results.seed, results.seed_spread = learned.seed, np.full(len(results.params), np.nan)
+        if count > 1:
+            estimates = [fit(slice(at, at + 1)).params for at in range(count)]
+            results.seed_spread = np.std(estimates, axis=0, ddof=1) / np.sqrt(count)
+        return results
 
     def solve(
         self, equation: Equation, sample: Sample, settings: Settings

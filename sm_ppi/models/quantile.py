@@ -14,6 +14,8 @@ from sm_ppi.debias.methods import Method, Tuned
 from sm_ppi.debias.settings import METHODS, Settings
 from sm_ppi.equations.linear import LeastSquares
 from sm_ppi.equations.quantile import Quantile
+from sm_ppi.learning.cross_fitting import Splitting
+from sm_ppi.learning.subsampling import Seed
 from sm_ppi.models.base import PPIModel
 from sm_ppi.results.ppi import PPIResults
 from sm_ppi.sampling.design import Design
@@ -95,6 +97,11 @@ class PPIQuantReg(PPIModel):
         cov_type: str | None = None,
         cov_kwds: Mapping[str, Any] | None = None,
         use_t: bool | None = None,
+        n_folds: int = Splitting.n_folds,
+        n_repeats: int = Splitting.n_repeats,
+        rng: Seed = None,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
     ) -> Any:
         """Estimate the ``q`` quantile. The other arguments are those of ``PPIOLS.fit``."""
         if isinstance(method, Real):
@@ -111,7 +118,8 @@ class PPIQuantReg(PPIModel):
                 f"{about.n_labeled}, and {needed:.0f} would put {_MIN_TAIL} per coefficient beyond "
                 "it. Label more rows, or fit a quantile nearer the middle."
             )
-        return self._fit(Quantile(float(q)), method, lam, cov_type, cov_kwds, use_t)
+        splitting = Splitting(n_folds, n_repeats, rng, n_jobs, progress)
+        return self._fit(Quantile(float(q)), method, lam, cov_type, cov_kwds, use_t, splitting)
 
     def solve(
         self, equation: Any, sample: Sample, settings: Settings

@@ -14,7 +14,7 @@ from sm_ppi.results.plots import plot_predictions
 from sm_ppi.results.quality import combined_pairs, prediction_quality
 from sm_ppi.results.regression import RegressionResults
 from sm_ppi.sampling.design import Design
-from sm_ppi.sampling.predictors import COMBINATION
+from sm_ppi.sampling.predictors import COMBINATION, Learned
 from sm_ppi.sampling.sample import Description, Sample
 
 _MOST_NAMED = 12
@@ -31,12 +31,17 @@ class PPIResults(RegressionResults):
         Per coefficient, how many labels alone would give the same variance.
     n_labeled, n_unlabeled, n_dropped, n_filled, n_clipped, n_set_aside, n_clusters
         The counts in the summary. ``n_clusters`` counts clusters that have labels.
+    seed, split_sd
+        With a learner: the ``rng`` that repeats the fit, and each estimate's standard deviation
+        from seed to seed, which is NaN with one repeat.
     """
 
     title = "Prediction-powered regression"
     model: Any
     n_set_aside = 0
     warning: str | None = None
+    seed: int | None = None
+    seed_spread: np.ndarray | None = None
 
     def __init__(
         self, model: Any, equation: Equation, settings: Settings, design: Design, estimate: Estimate
@@ -117,6 +122,15 @@ class PPIResults(RegressionResults):
         """
         return prediction_quality(self.sample)
 
+    @property
+    def split_sd(self) -> Any:
+        return None if self.seed is None else self.model.data.attach_columns(self.seed_spread)
+
+    @property
+    def cross_fits(self) -> Learned | None:
+        """A learner's ``folds`` and out-of-fold ``predictions``, for each repeat and row."""
+        return self.sample.predictors and self.sample.predictors.learned
+
     def plot_predictions(self) -> Any:
         """Gold against predicted values on the labeled rows, a panel per predicted column."""
         if self.sample.predictors is not None:
@@ -128,6 +142,7 @@ class PPIResults(RegressionResults):
         about = self.model.about
         optional = {
             "Predictions set aside": self.n_set_aside,
+            "Learner": about.learner,
             "Labeled clusters": self.n_clusters,
             "Clustered on": self.settings.clusters,
             "Weights": about.weights,
@@ -135,6 +150,8 @@ class PPIResults(RegressionResults):
             "Absorbed": ", ".join(about.absorb),
         }
         facts = super()._facts() | {name: value for name, value in optional.items() if value}
+        if self.seed is not None:
+            facts["Seed"] = str(self.seed)
         if self.settings.lam not in (None, 1):
             facts["Method"] = f"ppi, lam={self.settings.lam:g}"
         return facts
@@ -142,7 +159,11 @@ class PPIResults(RegressionResults):
     def _extra_columns(self) -> dict[str, Any]:
         if not self.settings.estimator.corrects:
             return {}
-        return {"eff. labels": ["" if np.isnan(n) else round(n) for n in self.effective_labels]}
+        columns: dict[str, Any] = {}
+        columns["eff. labels"] = ["" if np.isnan(n) else round(n) for n in self.effective_labels]
+        if self.seed_spread is not None and np.isfinite(self.seed_spread).all():
+            columns["split SD"] = self.seed_spread
+        return columns
 
     def _notes(self) -> list[str]:
         notes = [_predictions(self.model.about, self.settings.estimator.uses_gold)]
@@ -153,6 +174,8 @@ class PPIResults(RegressionResults):
             )
         elif self.settings.estimator.corrects:
             notes.append("eff. labels: how many labels alone would be as precise.")
+            if "split SD" in self._extra_columns():
+                notes.append("split SD: how much the estimate would move with another seed.")
         if self.n_set_aside:
             notes.append(
                 "Predictions set aside lie far beyond every label, so they were filled in like "
@@ -177,8 +200,9 @@ def _predictions(about: Description, uses_gold: bool) -> str:
     if about.combined and not uses_gold:
         pairs = {gold: own[0] for gold, own in about.combined.items()}
     elif about.combined:
+        shared = [*about.features, *["the learner"] * bool(about.learner)]
         pairs = {
-            gold: f"a combination of {_some([*own, *about.features])}"
+            gold: f"a combination of {_some([*own, *shared])}"
             for gold, own in about.combined.items()
         }
     between = "; " if about.combined else ", "

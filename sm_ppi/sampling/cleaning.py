@@ -15,7 +15,7 @@ def fence(values: np.ndarray) -> tuple[float, float]:
     values = np.sort(values[~np.isnan(values)])
     if not len(values) or values[0] == values[-1]:
         return -np.inf, np.inf
-    distances = np.abs(values - values[len(values) // 2])
+    distances = np.abs(values - (values[(len(values) - 1) // 2] + values[len(values) // 2]) / 2)
     steps = np.unique(distances[distances > 1e-9 * distances.max()])
     for at in np.flatnonzero(steps[1:] > JUMP * steps[:-1]).tolist():
         is_near = distances <= steps[at]

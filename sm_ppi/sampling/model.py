@@ -115,6 +115,11 @@ class SampleModel(NamedModel):
                 f"{type(self).__name__} needs all rows at once, so it cannot stream a Dask "
                 "DataFrame. If the data fits in memory, call .compute() on it."
             )
+        if any(map(is_dask, tables)) and learner is not None:
+            raise ValueError(
+                "a learner cannot stream a Dask DataFrame. Call .compute() on it, or leave the "
+                "learner out: several predictions and features do stream."
+            )
         tables = [t if is_dask(t) and not is_xarray(t) else as_frame(t) for t in tables]
         available, namespace = tables[0].columns, caller_namespace()
         plan = plan_for(
@@ -129,14 +134,14 @@ class SampleModel(NamedModel):
         )
         read = sample_from_partitions if any(map(is_dask, tables)) else sample_from_frames
         self._adopt(read(plan, tables, options))
-        self._adopt_learner(learner, plan)
+        if learner is not None:
+            self._adopt_learner(learner, plan)
         self.formula = formula
         self._warn()
         return self
 
     def _adopt_learner(self, learner: Any, plan: Any) -> None:
-        if learner is not None:
-            raise ValueError(f"{type(self).__name__} takes no learner. Use PPIOLS.")
+        raise ValueError(f"{type(self).__name__} takes no learner. Use PPIOLS.")
 
     def _warn(self) -> None:
         for text in self.about.warnings:

@@ -63,6 +63,15 @@ class Inputs:
 
 
 @dataclass(frozen=True)
+class Learned:
+    """A learner's cross-fits, on the rows that the model uses, in the order of the data."""
+
+    seed: int
+    folds: np.ndarray  # repeats x rows
+    predictions: dict[str, np.ndarray]  # by target, out of fold: repeats x rows x its columns
+
+
+@dataclass(frozen=True)
 class Predictors:
     targets: list[Target]
     control_names: list[str]
@@ -73,6 +82,7 @@ class Predictors:
     stored: Inputs | None  # of the rows that the unlabeled source stores; None on Dask
     # Where each column that has gaps is missing, on the labeled and on the glimpsed rows.
     gaps: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    learned: Learned | None = None  # what the last prediction of each target was made from
 
     @cached_property
     def feature_cleaner(self) -> Cleaner:

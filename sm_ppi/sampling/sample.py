@@ -37,6 +37,7 @@ class Description:
     classes: tuple[Any, ...] = ()  # of the outcome, which then has a column for each
     combined: dict[str, list[str]] = field(default_factory=dict)  # each gold column's predictions
     features: list[str] = field(default_factory=list)  # which join those in the combination
+    learner: str | None = None  # its name
 
     @property
     def regressors(self) -> list[str]:

@@ -34,7 +34,7 @@ class Kind:
 
 _MODEL = "data about sample=_sample k_constant formula"
 _FIT = "model params root unidentified nobs df_resid df_model use_t cov_type cov_params_default degrees df_params"
-_PPI = f"{_FIT} equation settings method sample=_sample n_clusters shrinkage effective_labels n_set_aside warning"
+_PPI = f"{_FIT} equation settings method sample=_sample n_clusters shrinkage effective_labels n_set_aside warning seed split_sd=seed_spread"
 _PPI_MODEL = f"{_MODEL} unmet_weight"
 _CUBIC = "name=_name cyclic=_cyclic knots=_all_knots constraints=_constraints"
 
@@ -50,10 +50,10 @@ KINDS = {
     "quantile results": Kind(".models.quantile.QuantileResults", f"{_PPI} steps step"),
     "marginal effects": Kind(".results.margins.results.MarginalEffects", f"{_FIT} heading facts notes"),
     "model": Kind(".formula.names.NamedModel", "data"),
-    "ols model": Kind(".models.ols.PPIOLS", _PPI_MODEL),
-    "glm model": Kind(".models.glm.PPIGLM", f"{_PPI_MODEL} equation offsets"),
-    "iv model": Kind(".models.iv.PPIIV", _PPI_MODEL),
-    "quantile model": Kind(".models.quantile.PPIQuantReg", _PPI_MODEL),
+    "ols model": Kind(".models.ols.PPIOLS", _PPI_MODEL, "_fitter"),
+    "glm model": Kind(".models.glm.PPIGLM", f"{_PPI_MODEL} equation offsets", "_fitter"),
+    "iv model": Kind(".models.iv.PPIIV", _PPI_MODEL, "_fitter"),
+    "quantile model": Kind(".models.quantile.PPIQuantReg", _PPI_MODEL, "_fitter"),
     "linear equation": Kind(".equations.linear.LeastSquares"),
     "glm equation": Kind(".equations.glm.GeneralizedLinear", "link"),
     "iv equation": Kind(".equations.iv.TwoStage"),
@@ -80,14 +80,15 @@ KINDS = {
     "precision of cells": Kind(".debias.share_spread.Precision", "counts sizes df variances"),
 
     "sample": Kind(".sampling.sample.Sample", "about gold proxy unlabeled glimpse origin was_missing label_prob pairs mistakes absorbed n_groups ways proxy_values gold_values predictors holds_first"),
-    "description": Kind(".sampling.sample.Description", "outcome columns n_regressors predicted outcome_is_predicted column_is_predicted n_labeled n_unlabeled n_dropped n_filled n_clipped weights label_prob absorb is_pandas layout warnings *classes combined features"),
+    "description": Kind(".sampling.sample.Description", "outcome columns n_regressors predicted outcome_is_predicted column_is_predicted n_labeled n_unlabeled n_dropped n_filled n_clipped weights label_prob absorb is_pandas layout warnings *classes combined features learner"),
     "rows": Kind(".numerics.rows.Rows", "endog exog weights offset groups"),
     "stored rows": Kind(".numerics.rows.Stored", "rows keep fill"),
     "watched rows": Kind(".sampling.watched.Watched", "rows keep fill", "probes held"),
     "lazy matrix": Kind(".numerics.lazy_matrix.LazyMatrix", "values shape products"),
     "filler": Kind(".sampling.filling.Filler", "is_predicted center scale domain slopes"),
-    "predictors": Kind(".sampling.predictors.Predictors", "targets control_names feature_names domain labeled glimpse stored gaps"),
+    "predictors": Kind(".sampling.predictors.Predictors", "targets control_names feature_names domain labeled glimpse stored gaps learned"),
     "predictor inputs": Kind(".sampling.predictors.Inputs", "controls predictions features design"),
+    "cross-fits": Kind(".sampling.predictors.Learned", "seed folds predictions"),
     "target": Kind(".sampling.predictors.Target", "code gold form is_outcome"),
     "mistake": Kind(".sampling.mistakes.Mistake", "endog exog share"),
     "origin": Kind(".sampling.origin.Origin", "n_rows labeled stored glimpsed", "index frames"),
