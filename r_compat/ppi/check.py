@@ -9,6 +9,7 @@ import numpy as np
 from r_compat.bridge import call, require
 from r_compat.coefficients import coefficient_rows, rounding_error
 from r_compat.ppi.classes import numbered_cells, ordered_for_r, shares_for_r
+from r_compat.ppi.combination import check_combination
 from r_compat.report import EXACT, CrossCheck, compared
 from r_compat.sample import checkable_sample, sample_for_r
 from sm_ppi.debias.unseen import possible_mistakes
@@ -59,7 +60,8 @@ def check_ppi(results: Any) -> CrossCheck:
         for name, values in zip(["partial R2", "F"], r["first_stage"], strict=True):
             quantity, terms = f"first stage {name}", stage.index
             rows.append(compared(quantity, stage[name], values, EXACT * (1 + values), terms))
-    return CrossCheck.of(rows, list(r["notes"]))
+    more, notes = check_combination(results.sample) if sample.predictors else ([], [])
+    return CrossCheck.of([*rows, *more], [*r["notes"], *notes])
 
 
 @singledispatch
@@ -98,7 +100,7 @@ class _RecordedQuantile(Quantile):
 
 def _design(sample: Sample, equation: Equation) -> dict[str, Any]:
     about, keep = sample.about, sample.unlabeled.keep
-    is_estimated = about.label_prob == "estimate"
+    is_estimated = about.label_prob == "estimate" and not sample.predictors  # checked with those
     factors = [
         np.concatenate([labeled, stored if keep is None else stored[keep]])
         for labeled, stored in sample.absorbed

@@ -108,7 +108,7 @@ class PPIModel(SampleModel):
 
     def without_data(self) -> Self:
         light = super().without_data()
-        vars(light).pop("_fitter", None)
+        light._fitter = None
         return light
 
     def fit(

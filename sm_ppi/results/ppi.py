@@ -129,7 +129,7 @@ class PPIResults(RegressionResults):
     @property
     def cross_fits(self) -> Learned | None:
         """A learner's ``folds`` and out-of-fold ``predictions``, for each repeat and row."""
-        return self.sample.predictors and self.sample.predictors.learned
+        return self.sample.predictors.learned if self.sample.predictors else None
 
     def plot_predictions(self) -> Any:
         """Gold against predicted values on the labeled rows, a panel per predicted column."""

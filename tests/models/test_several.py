@@ -148,7 +148,7 @@ DESIGNS = {
     "two ways": {"weights": "w", "cov_kwds": {"groups": ["firm", "year"]}},
     "estimated": {"features": ["f", "topic_a"], "label_prob": "estimate"},
     "regressor": {"formula": "known ~ y * z", "predicted": {"y": ABC}, "features": "f"},
-    "factor": {"formula": "z ~ topic", "predicted": {"topic": ["topic_a", "topic_b", CHANCES]}},
+    "factor": {"formula": "known ~ topic", "predicted": {"topic": ["topic_a", "topic_b", CHANCES]}},
     "text": {"formula": "I(topic == 'tax') ~ z", "predicted": ["topic_a", "p_b", CHANCES]},
 }
 
