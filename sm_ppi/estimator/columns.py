@@ -1,6 +1,5 @@
-"""A gold column and its prediction as numbers, and numbers as values for the estimator."""
+"""A gold column as numbers, and predicted numbers as values for the estimator."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,9 +7,6 @@ import numpy as np
 import pandas as pd
 
 from sm_ppi.debias.unseen import has_few_values
-from sm_ppi.formula.factors import Factor
-from sm_ppi.formula.predictions import require_few_strays, require_like_spellings
-from sm_ppi.sampling.gap_codes import refuse_gap_codes
 from sm_ppi.sampling.mistakes import swaps
 from sm_ppi.tables.columns import as_floats, holds_numbers, kind_of, refuse_numbers_as_text
 
@@ -62,25 +58,6 @@ class GoldColumn:
     def has_few_values(self) -> bool:
         return bool(has_few_values(self.numbers)[0])
 
-    def read(self, predicted: pd.Series, source: str, labeled: np.ndarray) -> np.ndarray:
-        """A prediction as ``numbers``, with NaN where it is missing or is a rare stray answer."""
-        pair = pd.DataFrame({self.name: self.values, source: predicted.array.take(labeled)})
-        refuse_gap_codes(pair[self.name], pair[source], self.name, len(predicted) - len(labeled))
-        if self.levels is None:
-            return as_floats(predicted, source)[:, None]
-        require_like_spellings(pair, self.name, source)
-        codes, seen = pd.factorize(predicted)
-        places = self.levels.get_indexer(pd.Index(list(seen)))
-        counts = np.bincount(codes[codes >= 0], minlength=len(seen))
-        strays = Counter(
-            {(self.name, seen[at]): int(counts[at]) for at in np.flatnonzero(places < 0)}
-        )
-        factor = Factor(f"Q({self.name!r})", [self.name], {})
-        factor.levels = tuple(self.levels)
-        require_few_strays(strays, len(predicted), {self.name: factor}, {self.name: source})
-        table = np.vstack([np.eye(len(self.levels)), np.full(len(self.levels), np.nan)])
-        return table[np.append(places, -1)[codes]]
-
     def is_like_gold(self, predicted: np.ndarray) -> bool:
         """Whether predictions need no ``like_gold``, or have no other form."""
         if self.levels is not None:
@@ -111,4 +88,4 @@ class GoldColumn:
         if self._is_flag:
             return [(1 - self.numbers[:, 0]).astype(self.values.dtype)]
         gold = self.numbers[:, 0] if self.levels is None else self.numbers.argmax(axis=1)
-        return [self.values.array.take(donors) for donors in swaps(gold, predicted[:, 0])]
+        return [self.values.array.take(donors) for donors in swaps(gold, predicted)]

@@ -26,12 +26,16 @@ def with_cluster_sums(key: np.ndarray, clusters: list[np.ndarray]) -> np.ndarray
     return key + sum(np.sqrt(np.abs(np.bincount(codes, whole)))[codes] for codes in clusters)
 
 
-def pool_rows(key: np.ndarray, labeled: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """All rows in the order of ``key``, or a random sample of them if they are many."""
+def labeled_first(key: np.ndarray, labeled: np.ndarray) -> np.ndarray:
+    """All rows: the labeled ones as given, and then the others in the order of ``key``."""
     key = key.copy()
     key[labeled] = -np.inf
-    order = np.concatenate([labeled, np.argsort(key)[len(labeled) :]])
-    size = max(POOL_ROWS, POOL_ROWS_PER_LABEL * len(labeled))
+    return np.concatenate([labeled, np.argsort(key)[len(labeled) :]])
+
+
+def pool_rows(order: np.ndarray, n_labeled: int, rng: np.random.Generator) -> np.ndarray:
+    """All rows, or a random sample of them if they are many."""
+    size = max(POOL_ROWS, POOL_ROWS_PER_LABEL * n_labeled)
     return order if len(order) <= size else order[rng.choice(len(order), size, replace=False)]
 
 

@@ -6,10 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from sm_ppi.choosing.batch import LabelBatch
 from sm_ppi.debias.settings import checked_settings
 from sm_ppi.estimator import layout
 from sm_ppi.estimator.changes import Replicates, replicates_of
+from sm_ppi.estimator.choosing import choose_labels
 from sm_ppi.estimator.correction import Corrector
 from sm_ppi.estimator.forms import best_form
 from sm_ppi.estimator.function import Estimator, Part, takes_weights
@@ -19,8 +22,10 @@ from sm_ppi.estimator.table import Table
 from sm_ppi.formula.names import Labels, NamedModel
 from sm_ppi.learning.subsampling import Seed, checked_count, resolve_seed, stream
 from sm_ppi.results.coefficients import CoefficientWrapper
+from sm_ppi.results.quality import prediction_quality
 from sm_ppi.sampling.clusters import ways_of
 from sm_ppi.sampling.design import design_of, require_clusters, unmet_weight
+from sm_ppi.sampling.giveaways import require_even_gaps
 from sm_ppi.sampling.labeling import estimated_probabilities
 from sm_ppi.sampling.options import Options
 from sm_ppi.sampling.randomness import require_even_missingness, require_random_labels
@@ -43,8 +48,8 @@ class PPIEstimator:
     data
         A table. A row is labeled when all its gold columns are present.
     predicted
-        Maps each gold column to its prediction.
-    weights, label_prob
+        Maps each gold column to its prediction, a list of them, or its classes' probabilities.
+    weights, label_prob, features
         As in ``PPIOLS``.
 
     Examples
@@ -64,11 +69,34 @@ class PPIEstimator:
         predicted: Mapping[str, Any] | None = None,
         weights: Any = None,
         label_prob: Any = None,
+        *,
+        features: Any = None,
     ) -> None:
         options = Options(weights, label_prob)
         is_weighted = bool(options.given()) or options.label_rule == "estimate"
         self.estimator, self._is_weighted = estimator, takes_weights(estimator, is_weighted)
-        self._table = Table(data, predicted, options)
+        self._table = Table(data, predicted, features, options)
+
+    @staticmethod
+    def choose_labels(
+        estimator: Callable[..., Any],
+        data: Any,
+        predicted: Mapping[str, Any],
+        *,
+        n: int,
+        terms: Any = None,
+        groups: Any = None,
+        rng: Seed = None,
+        weights: Any = None,
+        label_prob: Any = None,
+        features: Any = None,
+    ) -> LabelBatch:
+        """Draw the rows in which an error would move the estimator most, as ``PPIOLS``'s does.
+
+        ``terms`` names some of the numbers that it returns. It must take ``weights``.
+        """
+        options = {"n": n, "groups": groups, "label_prob": label_prob, "features": features}
+        return choose_labels(estimator, data, predicted, terms, weights, rng, options)
 
     def fit(
         self,
@@ -117,17 +145,23 @@ class PPIEstimator:
         return Part(frame[read], weights)
 
     def _checked_sample(self, read: list[Any], cov_type: Any, cov_kwds: Any) -> tuple[Sample, Any]:
-        sample = self._table.sample(read)
+        table = self._table
+        sample = table.sample(read)
         settings, groups = checked_settings(sample.about, "tuned", None, cov_type, cov_kwds, None)
         if sample.about.label_prob == "estimate":
-            sample = replace(sample, label_prob=estimated_probabilities(sample))
+            sample = replace(sample, label_prob=estimated_probabilities(self._with_curves(sample)))
         if settings.clusters:
             sample = sample.origin.clustered(sample, groups)
             require_clusters(design_of(sample).units, settings.clusters)
-        require_even_missingness(sample, sample.label_prob)
         if sample.about.label_prob is None:
             require_random_labels(sample)
         return sample, [] if groups is None else [name for name, _ in ways_of(groups)]
+
+    def _with_curves(self, sample: Sample) -> Sample:
+        """Label probabilities may bend in each prediction that is combined."""
+        about = sample.about
+        flags = about.column_is_predicted | np.isin(about.columns, self._table.combined_sources)
+        return replace(sample, about=replace(about, column_is_predicted=flags))
 
     def _fit(
         self, n_boot: int, seed: int, n_jobs: Any, progress: Any, cov_type: Any, cov_kwds: Any
@@ -140,22 +174,34 @@ class PPIEstimator:
                 f"the estimator returned {len(estimator.values):,} numbers, and the limit is "
                 f"{MOST_ESTIMATES}. Return a summary of the rows, not a value for each."
             )
-        read = estimator.columns_read(gold, list(table.predicted))
+        read = estimator.columns_read(gold, table.names)
         sample, cluster_names = self._checked_sample(read, cov_type, cov_kwds)
         guesses, key, n_set_aside = table.repaired(sample)
         clusters = layout.cluster_codes(sample)
+        predictions = [each.under(sample.label_prob, clusters) for each in table.predictions]
+        for each in predictions:
+            require_even_missingness(each.sample, sample.label_prob)
+            require_even_gaps(each.sample)
         key = layout.with_cluster_sums(key, clusters)
         order = np.lexsort([key[table.labeled], *(v for c in table.gold for v in c.numbers.T)])
         labeled, gold = table.labeled[order], self._gold(read, sample.label_prob).take(order)
         estimator = Estimator.of(self.estimator, gold)
 
+        every_row = layout.labeled_first(key, labeled)
+        for at, each in enumerate(predictions):
+            if each.is_combined:
+                guesses[at] = each.dithered(every_row, rng)
         columns = [(c.take(order), guess) for c, guess in zip(table.gold, guesses, strict=True)]
         form = best_form(estimator, self._everyone(read), gold, columns, labeled, rng)
-        pool = layout.pool_rows(key, labeled, rng)
+        pool = layout.pool_rows(every_row, len(labeled), rng)
         ways = layout.ways_to_resample(sample, labeled, pool, clusters)
         for at, name in enumerate(cluster_names):
             ways[at] = layout.with_renamed_copies(ways[at], name, estimator, gold)
-        mistakes = [(c.name, v) for c, guess in columns for v in c.other_values(guess[labeled])]
+        mistakes = [
+            (column.name, values)
+            for (column, _), each in zip(columns, predictions, strict=True)
+            for values in column.other_values(each.closest[order])
+        ]
         proxy = Part(form.everyone.take(labeled).frame, gold.weights)
         on_labeled = (
             form.on_labeled if sample.label_prob is None else estimator.attempt(proxy.copy())[0]
@@ -173,6 +219,8 @@ class PPIEstimator:
         corrector = Corrector(replicates, bool(clusters), unmet_weight(sample), n_alterations)
         results = self._results(estimator, sample, corrector, n_boot)
         results.seed, results.n_set_aside = seed, n_set_aside
+        quality = pd.concat([prediction_quality(each.sample) for each in predictions])
+        results.quality = quality.reset_index().to_dict("list")
         results.clusters = " and ".join(cluster_names) or None
         results.notes, doubts = _remarks(results, replicates, form.is_matched)
         return results, [*sample.about.warnings, *doubts]

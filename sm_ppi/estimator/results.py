@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sm_ppi.results.coefficients import CoefficientResults
 from sm_ppi.sampling.sample import Description
@@ -34,11 +35,17 @@ class EstimatorResults(CoefficientResults):
     n_clusters: int
     seed: int
     notes: list[str]
+    quality: dict[str, list[Any]]
 
     n_labeled = property(lambda self: self.about.n_labeled)
     n_unlabeled = property(lambda self: self.about.n_unlabeled)
     n_dropped = property(lambda self: self.about.n_dropped)
     n_filled = property(lambda self: self.about.n_filled)
+
+    @property
+    def prediction_quality(self) -> pd.DataFrame:
+        """What each prediction, and any combination, is worth for the mean of its gold column."""
+        return pd.DataFrame(self.quality).set_index("prediction")
 
     def _facts(self) -> dict[str, Any]:
         optional = {

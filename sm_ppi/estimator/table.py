@@ -9,15 +9,17 @@ import numpy as np
 import pandas as pd
 
 from sm_ppi.estimator.columns import GoldColumn
+from sm_ppi.estimator.predictions import Predictions
 from sm_ppi.numerics.lazy_matrix import LazyMatrix, Product
 from sm_ppi.numerics.rows import Rows, Stored, block_slices
 from sm_ppi.sampling.doubts import doubts
 from sm_ppi.sampling.gross import Screened
-from sm_ppi.sampling.options import UNBOUNDED, Options, checked_probabilities, checked_weights
+from sm_ppi.sampling.options import Options, checked_probabilities, checked_weights
 from sm_ppi.sampling.origin import Origin
 from sm_ppi.sampling.sample import Description, Sample, glimpse_size, require_labels
 from sm_ppi.tables.arrays import over_all_rows
 from sm_ppi.tables.columns import (
+    as_floats,
     as_frame,
     complete_rows,
     is_missing,
@@ -34,14 +36,14 @@ _MOST_LEVELS_CHECKED = 60  # a column with more is taken for an ID
 class Table:
     """``frame`` has the rows that are kept, and ``labeled`` the positions of some among them."""
 
-    def __init__(self, data: Any, predicted: Any, options: Options) -> None:
+    def __init__(self, data: Any, predicted: Any, features: Any, options: Options) -> None:
         given = as_frame(data)
-        self.predicted = _checked_pairs(predicted, given.columns)
-        self.options, paired = options, [*self.predicted, *self.predicted.values()]
-        self.held, self.n_rows = HeldTable.all_of([given], paired), len(given)
+        self.options, self.names = options, gold_names(predicted)
+        require_columns(given.columns, self.names)
+        self.n_rows = len(given)
         frame = given.copy(deep=False)
         frame.index = pd.RangeIndex(len(frame))
-        for name in paired:
+        for name in self.names:
             frame[name] = _without_blanks(frame[name])
         per_row = {}
         for role, values in options.given().items():
@@ -49,95 +51,115 @@ class Table:
                 require_columns(frame.columns, [values])
                 values = given[values]
             per_row[role] = over_all_rows(values, role, len(frame), given.index)
-        kept = complete_rows(frame, self.predicted.values())
-        kept[~kept] = frame[~kept].notna().any(axis=1)
+        kept = frame.notna().any(axis=1).to_numpy(copy=True)
         self.weights = self.chances = None
+        label_prob = options.label_prob
         if "weights" in per_row:
             weights = checked_weights(per_row["weights"], self._named("weights"), kept)
             kept &= weights > 0
             self.weights = weights[kept]
-        is_labeled = kept & complete_rows(frame, self.predicted)
-        has_gold = np.logical_or.reduce([~is_missing(frame[name]) for name in self.predicted])
+        is_labeled = kept & complete_rows(frame, self.names)
+        has_gold = np.logical_or.reduce([~is_missing(frame[name]) for name in self.names])
         self.n_partly_labeled = int(np.count_nonzero(kept & has_gold & ~is_labeled))
         self.kept, self.labeled = np.flatnonzero(kept), np.flatnonzero(is_labeled[kept])
-        require_labels(len(self.labeled), self.predicted)
+        require_labels(len(self.labeled), self.names)
         if len(self.labeled) < FEWEST_LABELS:
             raise ValueError(
-                f"too few labeled rows: {names(self.predicted)} has {len(self.labeled)}, and a "
+                f"too few labeled rows: {names(self.names)} has {len(self.labeled)}, and a "
                 f"bootstrap needs at least {FEWEST_LABELS}. Label more rows."
             )
         if "label_prob" in per_row:
             name, at = self._named("label_prob"), np.flatnonzero(is_labeled)
             self.chances = checked_probabilities(per_row["label_prob"], name, at, kept)
+            if not isinstance(label_prob, str):
+                label_prob = as_floats(per_row["label_prob"], name)[kept]
         self.frame = frame if kept.all() else frame.take(self.kept).reset_index(drop=True)
-        self.gold = [GoldColumn.of(self.frame[n].take(self.labeled), n) for n in self.predicted]
-        self.guesses = [
-            column.read(self.frame[source], source, self.labeled)
-            for column, source in zip(self.gold, self.predicted.values(), strict=True)
-        ]
+        self.gold = [GoldColumn.of(self.frame[n].take(self.labeled), n) for n in self.names]
+        of_kept = Options(self.weights, label_prob)
+        self.predictions = [self._read(c, predicted[c.name], features, of_kept) for c in self.gold]
+        self.held = HeldTable.all_of([given], [*self.predictions[0].sources, *self.names])
+
+    def _read(self, column: GoldColumn, given: Any, features: Any, options: Options) -> Predictions:
+        frame = self.frame.copy(deep=False)
+        values = column.values if column.levels is not None else pd.Series(column.numbers[:, 0])
+        frame[column.name] = values.set_axis(self.labeled)
+        frame["<kept>"] = True  # so that a partly labeled row is not taken for an empty one
+        found = Predictions.read(column, frame, given, features, options)
+        if both := [name for name in found.sources if name in self.names]:
+            raise ValueError(
+                f"{both[0]!r} is a gold column, so it cannot predict {column.name!r}. Name the "
+                "columns that hold the predictions."
+            )
+        return found
 
     def _named(self, role: str) -> Any:
         given = getattr(self.options, role)
         return given if given is None or isinstance(given, str) else role
 
+    @property
+    def combined_sources(self) -> list[str]:
+        return [name for each in self.predictions if each.is_combined for name in each.sources]
+
     def sample(self, read: list[Any]) -> Sample:
-        """The first gold number is the outcome. The others lead the design, before ``read``."""
-        gold, guesses = np.hstack([c.numbers for c in self.gold]), np.hstack(self.guesses)
-        titles = [self.predicted[c.name] for c in self.gold for _ in c.numbers.T][1:]
+        """The first gold number is the outcome. The others lead the design, before ``read``.
+
+        A combination has learned from the labels, so its sources stand in its place.
+        """
+        gold = np.hstack([column.numbers for column in self.gold])
+        guesses = np.hstack([each.numbers() * (not each.is_combined) for each in self.predictions])
+        predicted = {each.column.name: each.title for each in self.predictions}
+        titles = [predicted[c.name] for c in self.gold for _ in c.numbers.T][1:]
         values = {"": guesses[:, 1:]}
         products: list[Product] = [[("", None)], []]
         titles.append("Intercept")
-        for name in sorted({*read} - {*self.predicted}, key=str):
+        for name in sorted({*read, *self.combined_sources} - {*self.names}, key=str):
             for column in (c for _, c in self.frame[[name]].items()):
                 code = str(len(values))
-                values[code], contrast = _as_covariate(column)
+                values[code], contrast = as_covariate(column)
                 products.append([(code, contrast)])
                 titles += [str(name)] * (1 if contrast is None else contrast.shape[1])
         shape = len(guesses), len(titles)
         rows = Rows(guesses[:, 0], LazyMatrix(products, values, shape), self.weights)
-        is_unlabeled, is_gap = np.ones(len(rows), dtype=bool), np.isnan(guesses).any(axis=1)
+        is_unlabeled = np.ones(len(rows), dtype=bool)
         is_unlabeled[self.labeled] = False
         unlabeled, proxy = Stored(rows, is_unlabeled), rows[self.labeled]
         glimpsed = unlabeled.spread(glimpse_size(len(proxy)))
         about = Description(
-            outcome=", ".join(self.predicted),
+            outcome=", ".join(self.names),
             columns=titles,
             n_regressors=len(titles),
-            predicted=self.predicted,
+            predicted=predicted,
             outcome_is_predicted=True,
             column_is_predicted=np.arange(len(titles)) < gold.shape[1] - 1,
             n_labeled=len(proxy),
             n_unlabeled=len(rows) - len(proxy),
             n_dropped=self.n_rows - len(rows),
-            n_filled=int(np.count_nonzero(is_gap)),
+            n_filled=sum(each.sample.about.n_filled for each in self.predictions),
             n_clipped=0,
             weights=self._named("weights"),
             label_prob=self._named("label_prob"),
             absorb=[],
             is_pandas=True,
         )
-        pairs = {
-            column.name: (column.numbers[:, 0], guess[self.labeled, 0])
-            for column, guess in zip(self.gold, self.guesses, strict=True)
-        }
-        tally = Counter({"partly labeled": self.n_partly_labeled})
+        found = doubts(about, {}, Counter({"partly labeled": self.n_partly_labeled}))
+        found += tuple(text for each in self.predictions for text in each.sample.about.warnings)
         index, in_input = self.held[0].frame.index, self.kept[self.labeled]
         exog = np.c_[gold[:, 1:], proxy.exog[:, gold.shape[1] - 1 :]]
         return Sample(
-            about=replace(about, warnings=doubts(about, pairs, tally)),
+            about=replace(about, warnings=tuple(dict.fromkeys(found))),
             gold=replace(proxy, endog=gold[:, 0], exog=exog),
             proxy=proxy,
             unlabeled=unlabeled,
             glimpse=rows[glimpsed],
             origin=Origin(self.n_rows, in_input, self.kept, glimpsed, index, self.held),
-            was_missing=is_gap[self.labeled],
+            was_missing=np.zeros(len(proxy), dtype=bool),
             label_prob=self.chances,
-            pairs=pairs,
+            pairs={},
             mistakes=[],
-        ).filled(UNBOUNDED)
+        )
 
     def repaired(self, sample: Sample) -> tuple[list[np.ndarray], np.ndarray, int]:
-        """Each column's predictions, with missing and gross ones filled in, on all rows.
+        """Each column's predictions, with gross ones filled in, on all rows.
 
         Also a key that sorts the rows by their values, and how many predictions were gross.
         """
@@ -159,19 +181,13 @@ def _columns(rows: Rows) -> np.ndarray:
     return np.vstack([rows.endog, rows.exog.T, rows.masses]).T
 
 
-def _checked_pairs(predicted: Any, available: pd.Index) -> dict[str, str]:
+def gold_names(predicted: Any) -> list[str]:
     if not isinstance(predicted, Mapping) or not predicted:
         raise ValueError(
-            "predicted must map each gold column to its prediction, as in "
-            f'predicted={{"y": "y_hat"}}; got {predicted!r:.80}.'
+            "predicted must map each gold column to its predictions, as in "
+            f'predicted={{"y": "y_hat"}}, or {{"y": []}} with features; got {predicted!r:.80}.'
         )
-    require_columns(available, [*predicted, *predicted.values()])
-    if both := [name for name in predicted.values() if name in predicted]:
-        raise ValueError(
-            f"{both[0]!r} is given both as a gold column and as a prediction. "
-            "Name the column that holds the predictions."
-        )
-    return dict(predicted)
+    return list(predicted)
 
 
 def _without_blanks(column: pd.Series) -> pd.Series:
@@ -181,7 +197,7 @@ def _without_blanks(column: pd.Series) -> pd.Series:
     return column.mask(column.isin(blanks)) if blanks else column
 
 
-def _as_covariate(column: pd.Series) -> tuple[np.ndarray, np.ndarray | None]:
+def as_covariate(column: pd.Series) -> tuple[np.ndarray, np.ndarray | None]:
     """Finite numbers that follow a column of any type, or codes and their dummies."""
     if kind_of(column) in ("bool", "integer", "float"):
         numbers = column.to_numpy(dtype=float, na_value=np.nan)

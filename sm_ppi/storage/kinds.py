@@ -107,7 +107,7 @@ KINDS = {
     "cyclic spline": Kind("patsy.mgcv_cubic_splines.CC", _CUBIC),
     "tensor product": Kind("patsy.mgcv_cubic_splines.TE", "constraints=_constraints"),
 
-    "estimator results": Kind(".estimator.results.EstimatorResults", f"{_FIT} about estimator_name clusters effective_labels n_boot n_failed n_set_aside n_clusters seed notes"),
+    "estimator results": Kind(".estimator.results.EstimatorResults", f"{_FIT} about estimator_name clusters effective_labels n_boot n_failed n_set_aside n_clusters seed notes quality"),
 
     "wang results": Kind(".wang.results.WangResults", f"{_FIT} method *relationship *relationship_fit bootstrap n_boot discrepancy=_discrepancy median_drift=_median_drift"),
     "wang model": Kind(".wang.model.WangOLS", _MODEL),
