@@ -163,7 +163,7 @@ class Table:
 
         Also a key that sorts the rows by their values, and how many predictions were gross.
         """
-        screen, stored = Screened(sample).screen, sample.unlabeled
+        screen, stored = Screened(sample, sample.unlabeled).screen, sample.unlabeled
         widths = np.cumsum([column.numbers.shape[1] for column in self.gold])
         labeled = _columns(sample.proxy)
         scale = np.where(np.ptp(labeled, axis=0) > 0, labeled.std(axis=0), np.inf)

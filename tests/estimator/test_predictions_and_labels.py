@@ -6,7 +6,7 @@ import pytest
 
 from docs.studies import estimands
 from docs.studies.estimands import mean, median, slope
-from sm_ppi import PPIOLS, PPIEstimator
+from sm_ppi import PPIOLS, PPIEstimator, PPIShares
 from sm_ppi.estimator import choosing
 
 RNG = np.random.default_rng(0)
@@ -82,3 +82,10 @@ def test_a_second_batch_of_classes_goes_to_the_rows_aimed_at():
     batch = PPIEstimator.choose_labels(shares, DATA, {"topic": ["llm", "other"]}, **options)
     assert not batch.selected[:100].any()
     assert (FULL["f"][batch.selected] > 0.5).mean() > 0.6  # of all rows, 0.3
+
+
+def test_shares_are_ranked_and_transformed():
+    results = PPIShares.from_formula("topic ~ 1", DATA, "llm").fit()
+    assert results.transform(lambda b: np.sum(np.asarray(b))).params.item() == pytest.approx(1)
+    assert sorted(results.ranks()["rank"]) == [1, 2]
+    assert np.allclose(results.conf_int(simultaneous=True), results.conf_int(), atol=1e-3)
