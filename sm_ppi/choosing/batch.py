@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from sm_ppi.results.summaries import Summary
+from sm_ppi.sampling.sample import Sample
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -45,3 +47,31 @@ class LabelBatch:
 
     def __repr__(self) -> str:
         return f"<LabelBatch: {self.selected.sum():,} of {len(self.selected):,} rows>"
+
+
+def against_random(
+    effects: np.ndarray, chances: np.ndarray, is_usable: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Each contrast's width, and its worth in labels. ``effects`` is contrasts x units."""
+    n_labels = chances.sum(where=is_usable)
+    weights = n_labels / np.count_nonzero(is_usable) / np.where(is_usable, chances, np.inf)
+    loss = effects @ weights / effects.sum(axis=1)
+    return {"width": np.sqrt(loss), "random_labels": n_labels / loss}
+
+
+def notes_on(sample: Sample, has_label: np.ndarray, unit: str, lesson: str | None) -> list[str]:
+    notes = [
+        f"Against as many random {unit}, earlier labels included, in large samples. "
+        + (lesson or "Without labels, the sizes of the errors are a guess."),
+        "Label every chosen row. Pass label_prob to the fit, and to the next batch.",
+    ]
+    for _, codes in sample.absorbed[:1] if unit == "rows" else ():
+        labels = np.bincount(codes[has_label[sample.origin.stored]])
+        if labels.sum() >= 2 * np.count_nonzero(labels):
+            name = sample.about.absorb[0]
+            notes.append(
+                f"Caution: levels of {name!r} get several labels each. If the predictions miss "
+                "much of their effects, random labels may do better than these, since only they "
+                f"let absorb remove that noise. C({name}) in the formula removes it with either."
+            )
+    return notes

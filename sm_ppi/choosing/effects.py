@@ -9,6 +9,8 @@ from sm_ppi.choosing.stand_in import StandIn
 from sm_ppi.numerics.linalg import inverse_root
 from sm_ppi.numerics.rows import Rows, Sums
 
+MOST_EFFECTS = 250_000_000  # which take 2 GB
+
 
 def squared_effects(stand_in: StandIn, contrasts: np.ndarray) -> np.ndarray:
     """Contrasts x the usable rows. Each line has a scale of its own.
@@ -16,6 +18,12 @@ def squared_effects(stand_in: StandIn, contrasts: np.ndarray) -> np.ndarray:
     A score's variance is taken to be its Jacobian, as in a model that is right.
     """
     equation, about, fit = stand_in.model.equation, stand_in.model.about, stand_in.fit
+    n_rows = about.n_labeled + about.n_unlabeled
+    if n_rows * len(contrasts) > MOST_EFFECTS:
+        raise ValueError(
+            f"{n_rows:,} rows times {len(contrasts):,} coefficients pass choose_labels' limit of "
+            f"{MOST_EFFECTS:,}. Draw a random sample of the rows to study, or absorb a factor."
+        )
     hessian = fit.normal_equations(stand_in.everyone)[0]
     to_params = fit.basis
     if not equation.has_bounded_score:  # whose map holds a density, which stand-ins cannot tell
@@ -24,7 +32,6 @@ def squared_effects(stand_in: StandIn, contrasts: np.ndarray) -> np.ndarray:
     directions = root @ (contrasts @ to_params @ root).T
     along = fit.rotated(directions / np.linalg.norm(directions, axis=0))
     shifts = _regressor_errors(stand_in)
-    n_rows = about.n_labeled + about.n_unlabeled
     effects = np.zeros((1 + bool(len(shifts)), len(contrasts), n_rows))
     end = 0
 

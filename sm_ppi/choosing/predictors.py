@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sm_ppi.choosing.variables import as_numbers
-from sm_ppi.tables.columns import as_floats, holds_numbers
+from sm_ppi.tables.columns import as_floats, holds_numbers, kind_of
 from sm_ppi.tables.ids import lacks_id
 
 
@@ -17,6 +17,7 @@ class Opinions:
     guess: pd.Series  # the prediction that agrees most with the others
     level: np.ndarray  # the predictions' mean, or the guessed class, as a number
     disagreement: np.ndarray | None  # a variance
+    classes: tuple[Any, ...] = ()  # all that are named, even if never the guess
 
 
 def opinions_of(table: pd.DataFrame, predictions: list[Any]) -> Opinions | None:
@@ -62,8 +63,13 @@ def _of_classes(table: pd.DataFrame, predictions: list[Any]) -> Opinions:
     total, best = counts.sum(axis=0), counts.argmax(axis=0)
     guess = pd.Series(levels).take(best).set_axis(table.index).where(total > 0)
     impurity = 1 - np.sum((counts / np.where(total > 0, total, np.inf)) ** 2, axis=0)
-    name = predictions[0] if len(predictions) == 1 and isinstance(predictions[0], str) else None
-    return Opinions(guess.rename(name), as_numbers(guess), None if name else impurity)
+    doubts = None if len(predictions) == 1 and isinstance(predictions[0], str) else impurity
+    columns = [table[given] for given in predictions if isinstance(given, str)]
+    for column in columns[:1]:
+        guess = guess.rename(column.name if doubts is None else None)
+        if kind_of(column) == "category" and {*levels} <= {*column.cat.categories}:
+            guess = guess.astype(column.dtype)  # which orders the classes
+    return Opinions(guess, as_numbers(guess), doubts, tuple(votes))
 
 
 def standardized(values: np.ndarray) -> np.ndarray:

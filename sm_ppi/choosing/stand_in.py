@@ -1,7 +1,7 @@
 """The model without labels: on some rows, predictions stand in for the gold values."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,11 +16,12 @@ from sm_ppi.numerics.linearization import Linearization
 from sm_ppi.numerics.rows import Rows, Source, gather
 from sm_ppi.sampling.absorb import absorbed_design
 from sm_ppi.sampling.design import design_of
-from sm_ppi.tables.columns import holds_numbers
+from sm_ppi.tables.columns import holds_numbers, kind_of
 from sm_ppi.tables.ids import lacks_id
 from sm_ppi.tables.scope import caller_namespace
 
 FEW_VALUES = 12
+_OVERSHOOT = 0.02  # the share of predictions at each end that may lie beyond the classes
 # How many rows get a stand-in, one in how many of those gets another value than its prediction,
 # and the share of a continuous prediction that is clipped at each end. A rare level, separation,
 # or predictions outside a transform's domain take the next line.
@@ -48,20 +49,27 @@ class StandIn:
 
 
 def stand_in(
-    from_formula: Callable[..., Any],
+    model_class: Any,
+    options: Mapping[str, Any],
     table: pd.DataFrame,
     variables: Variables,
     opinions: Mapping[str, Opinions | None],
     order: np.ndarray,
 ) -> StandIn:
+    has_classes = model_class._sampling_options(None, None, None).classes
+
     def attempt(count: float, every: int, clipped: float) -> StandIn:
         rows = order[:: max(int(len(order) / count), 1)]
         frame, predicted, places = table.copy(deep=False), {}, np.full(len(table), -1)
         places[rows] = np.arange(len(rows))
         for gold, own in opinions.items():
-            labels = table[gold] if gold in table else pd.Series([], dtype=float)
-            guess = None if own is None else own.guess
-            values = _values(guess, labels[~lacks_id(labels)], rows, every, clipped)
+            column = table[gold] if gold in table else pd.Series([], dtype=float)
+            labels, guess = column[~lacks_id(column)], None if own is None else own.guess
+            given, classes = None if own is None else own.guess.take(rows), own and own.classes
+            if given is not None and has_classes and gold in variables.outcome_columns:
+                given = _as_classes(given, labels)
+            values = _values(given, labels, classes or (), len(rows), every, clipped)
+            values = _ordered_like(values, column, guess)
             frame[gold] = values.array.take(places, allow_fill=True)
             if guess is None:  # any column will do, as the design does not depend on it
                 guess = values.take(np.argsort(order) % len(values)).set_axis(table.index)
@@ -69,7 +77,7 @@ def stand_in(
             predicted[gold] = guess.name if is_own else f"predicted {gold}"
             frame[predicted[gold]] = guess
         formula = f"{_outcome(variables, frame.take(rows))} ~ {variables.right_side}"
-        return StandIn.of(from_formula(formula, frame, predicted))
+        return StandIn.of(model_class.from_formula(formula, frame, predicted, **options))
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # doubts about labels that are not real
@@ -80,13 +88,18 @@ def stand_in(
 
 
 def _values(
-    guess: pd.Series | None, labels: pd.Series, rows: np.ndarray, every: int, clipped: float
+    given: pd.Series | None,
+    labels: pd.Series,
+    classes: tuple[Any, ...],
+    count: int,
+    every: int,
+    clipped: float,
 ) -> pd.Series:
     """Predictions, with some other values among them so that no cell is separated."""
-    if guess is not None and len(labels) and holds_numbers(guess) != holds_numbers(labels):
-        guess = None  # such as the probability of a class
-    own = labels[:0] if guess is None else guess.take(rows)
-    seen = labels if guess is None else _stacked(own[~lacks_id(own)], labels)
+    if given is not None and len(labels) and holds_numbers(given) != holds_numbers(labels):
+        given, classes = None, ()  # such as the probability of a class
+    own = labels[:0] if given is None else given
+    seen = _stacked(own[~lacks_id(own)], labels, pd.Series(classes))
     if not len(seen):
         seen = pd.Series([0.0, 1.0])
     pool = seen.take(np.unique(as_numbers(seen), return_index=True)[1])
@@ -94,25 +107,43 @@ def _values(
         cut = int(clipped * len(pool))
         pool = pd.Series(as_numbers(pool)[cut : len(pool) - cut])
         own = pd.Series(as_numbers(own)).clip(pool.iloc[0], pool.iloc[-1])
-    turns = np.arange(len(rows))
-    is_own = (turns % every > 0) & (guess is not None and ~lacks_id(own))
+    turns = np.arange(count)
+    is_own = (turns % every > 0) & (given is not None and ~lacks_id(own))
     # Steps of the golden ratio reach every part of the pool soon.
     donors = (np.cumsum(~is_own) * 0.6180339887498949 % 1 * len(pool)).astype(int)
     return _stacked(own, pool).take(np.where(is_own, turns, len(own) + donors))
 
 
-def _stacked(first: pd.Series, second: pd.Series) -> pd.Series:
-    """In the type of the second if it is categorical, since that orders the gold levels."""
-    parts = [part for part in (first, second) if len(part)] or [first]
-    if isinstance(second.dtype, pd.CategoricalDtype) and len(second):
-        return pd.concat([part.astype(object) for part in parts]).pipe(_as_levels, second.dtype)
-    if len({part.dtype for part in parts}) > 1 and all(map(holds_numbers, parts)):
-        parts = [pd.Series(as_numbers(part)) for part in parts]
+def _stacked(*given: pd.Series) -> pd.Series:
+    parts = [part for part in given if len(part)] or [given[0]]
+    if len({part.dtype for part in parts}) > 1:
+        are_numbers = all(map(holds_numbers, parts))
+        parts = [pd.Series(as_numbers(p)) if are_numbers else p.astype(object) for p in parts]
     return pd.concat(parts, ignore_index=True)
 
 
-def _as_levels(values: pd.Series, dtype: pd.CategoricalDtype) -> pd.Series:
-    return values.where(values.isin(dtype.categories), dtype.categories[0]).astype(dtype)
+def _as_classes(given: pd.Series, labels: pd.Series) -> pd.Series:
+    """Predictions such as 3.4 stars go to a whole number, or to the nearest label."""
+    if (
+        not holds_numbers(given)
+        or not holds_numbers(labels)
+        or not (as_numbers(given) % 1 > 0).any()
+    ):
+        return given
+    numbers, known = as_numbers(given), np.unique(as_numbers(labels))
+    if len(known) > 1:
+        nearest = known[np.searchsorted((known[1:] + known[:-1]) / 2, numbers)]
+        return pd.Series(nearest).where(~np.isnan(numbers))
+    return pd.Series(np.rint(numbers.clip(*np.nanquantile(numbers, [_OVERSHOOT, 1 - _OVERSHOOT]))))
+
+
+def _ordered_like(values: pd.Series, gold: pd.Series, guess: pd.Series | None) -> pd.Series:
+    """With the levels of the gold column, or else of its prediction, if either is categorical."""
+    for column in (gold, guess) if gold.isna().all() else (gold,):
+        if column is not None and kind_of(column) == "category" and len(column.cat.categories):
+            levels, plain = column.cat.categories, values.astype(object)
+            return plain.where(plain.isin(levels), levels[0]).astype(column.dtype)
+    return values.astype(object).infer_objects() if kind_of(values) == "category" else values
 
 
 def _outcome(variables: Variables, rows: pd.DataFrame) -> str:

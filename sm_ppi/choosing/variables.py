@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from sm_ppi.formula.factors import Factor
-from sm_ppi.formula.parsing import parse_terms, split_formula, split_instruments
+from sm_ppi.formula.features import FeatureTerms
+from sm_ppi.formula.parsing import split_formula, split_instruments
 from sm_ppi.tables.columns import as_floats, holds_numbers, kind_of, require_columns
 from sm_ppi.tables.ids import lacks_id
 from sm_ppi.tables.scope import caller_namespace
@@ -19,6 +20,7 @@ from sm_ppi.tables.scope import caller_namespace
 @dataclass(frozen=True)
 class Variables:
     outcome: str  # the code of the formula's left side
+    outcome_columns: list[str]
     right_side: str
     predictions: dict[str, list[Any]]  # by gold column: names, or classes mapped to names
     known: list[str]  # the formula's other columns
@@ -47,7 +49,8 @@ class Variables:
         terms, instruments = split_instruments(right)
         used = _columns_of([(left[0],), *terms, *(instruments or [])], available)
         known = [name for name in used if name not in predictions]
-        return cls(left[0], right, predictions, known, _feature_columns(features, table))
+        outcome = left[0], _columns_of([(left[0],)], available)
+        return cls(*outcome, right, predictions, known, _feature_columns(features, table))
 
     def is_labeled(self, table: pd.DataFrame) -> np.ndarray:
         flags = np.ones(len(table), dtype=bool)
@@ -67,11 +70,8 @@ def _columns_of(terms: Iterable[tuple[str, ...]], available: Any) -> list[str]:
 
 
 def _feature_columns(features: Any, table: pd.DataFrame) -> list[str]:
-    if features is None:
-        return []
-    given = _as_list(features)
-    terms = [term for text in given if text not in table for term in parse_terms(text)]
-    return sorted({*(name for name in given if name in table), *_columns_of(terms, table.columns)})
+    given = () if features is None else features
+    return sorted(FeatureTerms(given, list(table.columns), caller_namespace()).columns)
 
 
 def _outcome_column(code: str, table: pd.DataFrame) -> str:

@@ -123,6 +123,7 @@ def test_absorbed_effects_aim_as_their_dummies_do():
     absorbed = choose(formula="y ~ x + w", absorb="year", terms="x")
     dummies = choose(formula="y ~ x + w + C(year)", terms="x")
     assert np.median(np.abs(absorbed.label_prob / dummies.label_prob - 1)) < 0.01
+    assert "C(year) in the formula" in absorbed.notes[-1] and len(dummies.notes) == 2
 
 
 def test_whole_clusters_are_drawn_also_after_a_pilot_of_rows():

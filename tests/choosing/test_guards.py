@@ -72,7 +72,8 @@ def test_stale_probabilities_and_rows_without_a_chance_are_refused():
     grown = pd.concat([TABLE, DATA[:50].drop(columns="y")], ignore_index=True)
     with pytest.raises(ValueError, match="50 rows have no value of 'p'"):
         fit(grown)
-    assert choose(grown, label_prob=grown["p"].fillna(0)).label_prob.min() > 0
+    batch = choose(grown, label_prob=grown["p"].fillna(0))
+    assert batch.label_prob.min() > 0 and "learned from 200" in batch.notes[0]
 
 
 @pytest.mark.parametrize("use", [lambda table: fit(table, None), choose])
