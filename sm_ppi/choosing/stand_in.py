@@ -16,7 +16,7 @@ from sm_ppi.numerics.linearization import Linearization
 from sm_ppi.numerics.rows import Rows, Source, gather
 from sm_ppi.sampling.absorb import absorbed_design
 from sm_ppi.sampling.design import design_of
-from sm_ppi.tables.columns import holds_numbers, kind_of
+from sm_ppi.tables.columns import holds_numbers, kind_of, names
 from sm_ppi.tables.ids import lacks_id
 from sm_ppi.tables.scope import caller_namespace
 
@@ -84,7 +84,14 @@ def stand_in(
         for settings in ATTEMPTS[:-1]:
             with suppress(ValueError):
                 return attempt(*settings)
-        return attempt(*ATTEMPTS[-1])
+        try:
+            return attempt(*ATTEMPTS[-1])
+        except ValueError as error:
+            if not any(text in str(error) for text in ("labeled rows", *map(repr, opinions))):
+                raise
+            raise ValueError(
+                f"with predictions standing in for {names(opinions)}, {error}"
+            ) from None
 
 
 def _values(
@@ -107,6 +114,11 @@ def _values(
         cut = int(clipped * len(pool))
         pool = pd.Series(as_numbers(pool)[cut : len(pool) - cut])
         own = pd.Series(as_numbers(own)).clip(pool.iloc[0], pool.iloc[-1])
+    elif holds_numbers(pool) and len(pool) == 1:  # such as an event that is never predicted
+        pool = _stacked(pool, pd.Series([float(pool.iloc[0] != 1)]))
+    elif holds_numbers(pool) and clipped == ATTEMPTS[-1][2] and (as_numbers(pool) % 1).any():
+        ends = np.quantile(as_numbers(pool)[[0, -1]], [clipped, 1 - clipped])
+        own, pool = (pd.Series(as_numbers(each).clip(*ends)) for each in (own, pool))
     turns = np.arange(count)
     is_own = (turns % every > 0) & (given is not None and ~lacks_id(own))
     # Steps of the golden ratio reach every part of the pool soon.

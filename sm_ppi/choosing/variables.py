@@ -60,6 +60,8 @@ class Variables:
 
 
 def _as_list(given: Any) -> list[Any]:
+    if isinstance(given, set):
+        return sorted(given)
     is_several = isinstance(given, list | tuple | pd.Index) or np.ndim(given) == 1
     return list(given) if is_several and not isinstance(given, pd.Series) else [given]
 

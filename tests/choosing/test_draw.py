@@ -197,6 +197,15 @@ def test_a_gold_column_of_any_kind_may_be_absent(formula, predicted):
     assert np.corrcoef(batch.label_prob, DATA["x"].abs())[0, 1] > 0.7
 
 
+@pytest.mark.parametrize(
+    "guess", [0, DATA["yes_hat"] + 0.05 * (DATA["w"] > 0), 1.0 * (DATA["x"] > 0)]
+)
+def test_a_logit_takes_predictions_that_are_constant_out_of_range_or_separated(guess):
+    data = DATA.drop(columns="yes").assign(yes_hat=guess)
+    batch = PPIGLM.choose_labels("yes ~ x", data, "yes_hat", n=100, terms="x", rng=0)
+    assert batch.selected.sum() == 100 and batch.expected["width"]["x"] < 0.95
+
+
 def test_a_plan_goes_on_past_probabilities_of_one():
     data = DATA.assign(rare=DATA["z"] > 2)
 
@@ -226,6 +235,7 @@ def test_a_plan_goes_on_past_probabilities_of_one():
         ({"terms": "nothing"}, "term must be one of"),
         ({"terms": []}, "terms is empty"),
         ({"predicted": "yhat"}, "Did you mean 'y_hat'"),
+        ({"data": EMPTY.astype({"y_hat": str})}, "standing in for 'y'.*numbers as text"),
         ({"predicted": None}, "name the predictions"),
         ({"formula": "y ~ xx"}, "'xx' is not a column"),
         ({"formula": "y ~ x + I(2 * x)"}, "collinear"),
