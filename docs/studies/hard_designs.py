@@ -214,6 +214,7 @@ FURTHER_SETTINGS = {
     "steep probabilities": (steep_probabilities, {"slope": 0.8}, {"slope": -1.5, "level": -3.5}),
     "few heavy weights": (few_heavy_weights, {"rate": 0.02, "weight": 30, "labels": 100}, {"rate": 0.005, "weight": 50, "labels": 400}),
     "uncertain rows labeled": (uncertain_rows_labeled, {"band": 0.1, "inside": 0.3}, {"band": 0.35, "inside": 0.05, "outside": 0.01}),
+    "the same, further": (partial(uncertain_rows_labeled, band=0.05, inside=0.6, outside=0.02), {"band": 0.15, "inside": 0.25, "outside": 0.008}, {"band": 0.3, "inside": 0.01, "outside": 0.04}),
     "few treated": (few_treated, {"treated": 2}, {"treated": 5, "states": 30, "share": 0.2}),
     "few treated, absorbed": (partial(few_treated, absorb=True), {"treated": 2}, {"treated": 5, "states": 30, "share": 0.2}),
     "average effect": (average_effect, {"slope": 0.5, "labels": 100}, {"slope": -0.8, "labels": 600}),

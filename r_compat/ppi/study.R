@@ -42,10 +42,20 @@ label_probabilities <- function(data, is_predicted) {
     knots <- knots[knots > min(own) & knots < max(own) & length(unique(own)) > 2]
     features <- cbind(features, abs(outer(features[, j], knots, `-`)))
   }
-  decomposed <- qr(cbind(1, sweep(features, 2, features[1, ])))
-  design <- qr.Q(decomposed)[, seq_len(decomposed$rank), drop = FALSE]
-  logit <- glm(is_labeled ~ design - 1, binomial, control = list(epsilon = 1e-13, maxit = 100))
-  unname(fitted(logit)[is_labeled])
+  features <- cbind(1, sweep(features, 2, features[1, ]))
+  decomposed <- qr(features[is_labeled, , drop = FALSE])
+  features <- features[, decomposed$pivot[seq_len(decomposed$rank)], drop = FALSE]
+  features <- features %*% orthonormalizer(features[is_labeled, , drop = FALSE])
+  design <- features[is_labeled, , drop = FALSE]
+  # Raking is the Poisson regression of any outcome that has the unlabeled rows' totals.
+  outcome <- drop(design %*% colSums(features[!is_labeled, , drop = FALSE]))
+  odds <- rep(mean(outcome), length(outcome))
+  for (iteration in 1:200) {
+    step <- fitted(lm((outcome - odds) / odds ~ design - 1, weights = odds))
+    odds <- odds * exp(step / max(abs(step), 1))
+    if (max(abs(step)) < 1e-12) break
+  }
+  unname(1 / (1 + odds))
 }
 
 orthonormalized <- function(study) {

@@ -1,15 +1,13 @@
 """Label probabilities estimated from the predictions and the covariates."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
-from sm_ppi.numerics.likelihood import Likelihood
 from sm_ppi.numerics.linalg import inverse_root
 from sm_ppi.numerics.newton import Diverged, newton
-from sm_ppi.numerics.rows import Joined, Rows, Source, Sums
+from sm_ppi.numerics.rows import Rows, Sums, sum_blocks
 from sm_ppi.sampling.sample import Sample
 from sm_ppi.tables.columns import names
 
@@ -58,41 +56,30 @@ class _Features:
         return np.c_[np.ones(len(rows)), lines, np.abs(lines[:, self.bent] - self.knots)]
 
 
-@dataclass(frozen=True)
-class _Flagged:
-    """Rows whose outcome is whether they are labeled."""
-
-    source: Source
-    is_labeled: float
-    features: _Features
-
-    def total(self, add_up: Callable[[Iterable[Rows]], Sums]) -> Sums:
-        is_labeled, features = self.is_labeled, self.features
-        return self.source.total(
-            lambda blocks: add_up(Rows(np.full(len(b), is_labeled), features(b)) for b in blocks)
-        )
-
-
 def estimated_probabilities(sample: Sample) -> np.ndarray:
-    """The labeled rows' fitted values in a logit of being labeled on all that every row has."""
+    """The labeled rows' chances in a logit on all that every row has, fitted by calibration.
+
+    Weighted by their odds, the labeled rows then match the others' totals exactly, which removes
+    most of the bias even where the logit is wrong (Deville and Sarndal's raking).
+    """
     about = sample.about
     if not about.n_unlabeled:
         return np.ones(about.n_labeled)
     features = _Features.of(sample)
-    everyone = Joined(_Flagged(sample.proxy, 1, features), _Flagged(sample.unlabeled, 0, features))
-    logit, n_rows = Likelihood("logit"), about.n_labeled + about.n_unlabeled
     labeled = features(sample.proxy)
-    width = labeled.shape[1]
-    gram = logit.derivatives(everyone, np.eye(width), np.zeros(width))[0] * 4
-    basis, _ = inverse_root(gram)
-    start = basis.T @ gram[0] * special.logit(about.n_labeled / n_rows)
+    basis, _ = inverse_root(labeled.T @ labeled)
+    (totals,) = sum_blocks(sample.unlabeled, lambda block: (features(block).sum(axis=0),))
+    labeled, totals = labeled @ basis, totals @ basis
+
+    def derivatives(position: np.ndarray) -> Sums:
+        odds = np.exp(np.minimum(labeled @ position, 300))
+        return (labeled.T * odds) @ labeled, totals - odds @ labeled
+
+    start = labeled.sum(axis=0) * np.log(about.n_unlabeled / about.n_labeled)
     try:
-        position = newton(lambda at: logit.derivatives(everyone, basis, at)[:2], start, n_rows)
+        chances = special.expit(-labeled @ newton(derivatives, start, about.n_labeled))
     except Diverged:
         raise _failure("some kinds of rows had no chance of a label, or a certain one") from None
-    chances = special.expit(labeled @ basis @ position)
-    if not 0.5 < np.sum(1 / chances) / n_rows < 2:
-        raise _failure("some kinds of rows seem to have had no chance of a label")
     _require_balance(sample, chances)
     return chances
 

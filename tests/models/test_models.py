@@ -204,18 +204,16 @@ def test_a_quantile_of_counts_has_counts_as_limits(method):
     assert results.pvalues[0] < 1e-6 and 0 < results.bse[0] < 1
 
 
-def test_estimated_label_probabilities_are_a_logit():
+def test_estimated_label_probabilities_are_a_logit_that_matches_the_totals():
     data = complete(3000)
     is_labeled = np.random.default_rng(1).random(3000) < special.expit(data["y_hat"] - 3)
     data["y"] = data["y"].where(is_labeled)
     knots = data["y_hat"][is_labeled].quantile(np.arange(1, 10) / 10).tolist()
-    design = patsy.dmatrix(f"bs(y_hat, knots={knots}, degree=1) + x + g", data)
-    data["pi"] = sm.Logit(is_labeled, design).fit(disp=0).predict()
-    fits = [
-        PPIOLS.from_formula("y ~ x + g", data, "y_hat", label_prob=p).fit()
-        for p in ("estimate", "pi")
-    ]
-    assert_same_fit(*fits)
+    design = np.asarray(patsy.dmatrix(f"bs(y_hat, knots={knots}, degree=1) + x + g", data))
+    model = PPIOLS.from_formula("y ~ x + g", data, "y_hat", label_prob="estimate")
+    chances = model.sample.label_prob
+    np.testing.assert_allclose(1 / chances @ design[is_labeled], design.sum(axis=0), rtol=1e-8)
+    assert sm.OLS(special.logit(chances), design[is_labeled]).fit().ssr < 1e-15
 
 
 def test_predicted_regressors_pass_through_terms():
