@@ -136,6 +136,23 @@ def whole_numbers(rng, labels=300, sd=10, q=0.5):
     return PPIQuantReg.from_formula("y ~ x", data, "f"), {"q": q}, ("x", 5)
 
 
+def polarized(rng, shares=(0.1, 0.38, 0.07, 0.35, 0.1), labels=200):
+    """Ratings whose median, as grouped data, lies in a valley."""
+    y = rng.choice(np.arange(1.0, 6), 3000, p=shares)
+    data = table(
+        labels, y=y, f=y + rng.choice([-1, 0, 0, 0, 1], 3000), x=rng.integers(2, size=3000)
+    )
+    truth = np.interp(0.5, np.cumsum(shares), np.arange(1.5, 6))
+    return PPIQuantReg.from_formula("y ~ x", data, "f"), {}, ("Intercept", truth)
+
+
+def rare_in_clusters(rng, share=0.03, correlation=0.23, clusters=25):
+    cluster, spread = np.arange(4000) // 20, 1 / correlation - 1
+    y = events(rng, rng.beta(share * spread, (1 - share) * spread, 200)[cluster], 4000)
+    data = table(cluster < clusters, y=y, f=events(rng, np.where(y, 0.7, 0.01), 4000), c=cluster)
+    return mean(data, share)[0], {"cov_kwds": {"groups": "c"}}, ("Intercept", share)
+
+
 def slopes_on_clusters(rng, slopes=10, clusters=25, labels=400):
     y, exog = rng.normal(size=3000), np.c_[np.ones(3000), rng.normal(size=(3000, slopes))]
     model = PPIOLS(table(labels, y=y)["y"].to_numpy(), exog, rng.normal(y, 0.4))
@@ -222,6 +239,8 @@ FURTHER_SETTINGS = {
     "joint: slopes on clusters": (slopes_on_clusters, {"slopes": 20, "clusters": 30}, {"slopes": 5, "clusters": 50, "labels": 200}),
     "joint: many levels": (many_levels, {"levels": 10, "labels": 100}, {"levels": 30, "labels": 600}),
     "joint: ratings": (partial(ratings, each=15, joint=True), {"each": 40}, {"each": 25, "shares": (0.1, 0.3, 0.6)}),
+    "polarized ratings": (polarized, {"shares": (0.25, 0.22, 0.1, 0.25, 0.18)}, {"shares": (0.4, 0.05, 0.1, 0.05, 0.4), "labels": 400}),
+    "rare in whole clusters": (rare_in_clusters, {"share": 0.04, "correlation": 0.7}, {"share": 0.1, "correlation": 0.1, "clusters": 15}),
     "two-way clusters": (two_way, {"firms": 15, "years": 15, "absorb": "a"}, {"firms": 60, "years": 8, "absorb": ["a", "b"]}),
 }  # fmt: skip
 DESIGNS = {

@@ -64,6 +64,9 @@ quasi_demeaned <- function(columns, codes, sizes) {
   squares <- function(values) deviance(lm(values[, 1] ~ values[, -(1:2)] - 1))
   noise <- squares(columns - means) / df_within
   between <- max(squares(columns) / (n - ncol(columns)) - noise, 0)
+  if (noise + between == 0) {
+    return(list(columns = columns, kept = 1))
+  }
   labels <- tabulate(codes)[codes]
   kappa <- pmin(labels * between / (noise + labels * between), 1 - 1e-6)
   kept <- 1 - kappa * (sizes - labels) / (labels * pmax(sizes - 1, 1))

@@ -82,9 +82,14 @@ model_for_r.register(CellShares, shares_for_r)
 def _quantile(equation: Quantile, results: Any) -> dict[str, Any]:
     if results.steps is not None:
         return {"kind": "discrete", "q": equation.q, "values": results.steps.values}
-    recorded = _RecordedQuantile(equation.q)
+    recorded = _RecordedQuantile(equation.q, step=equation.step)
     results.model.solve(recorded, results.sample, results.settings)
-    return {"kind": "quantile", "q": equation.q, "tie_breaks": recorded.solutions}
+    return {
+        "kind": "quantile",
+        "q": equation.q,
+        "step": equation.step,
+        "tie_breaks": recorded.solutions,
+    }
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ gross_limits <- function(gold, predicted) {
   distances <- function(values) abs(values - median(values))
   sizes <- function(values) {
     moved <- sort(distances(values))
-    moved <- moved[moved > 1e-9 * max(moved)]
+    moved <- moved[moved > 1e-9 * min(max(moved), moved[(9 * length(moved)) %/% 10 + 1] + abs(median(values)))]
     if (length(moved)) moved[floor(c(0.5, 0.75, 0.9, 1) * (length(moved) - 1)) + 1] else numeric(4)
   }
   of_gold <- sizes(gold)

@@ -47,10 +47,19 @@ quantile_equation <- function(model, study) {
     conclude = function(fit, rows, correction) {
       tilt <- solve(t(fit$basis), correction)
       design <- rows$X %*% fit$basis
-      density <- densities(rows$y - drop(rows$X %*% fit$coef), rows, q)
+      residuals <- rows$y - drop(rows$X %*% fit$coef)
+      slope <- crossprod(design * rows$w * densities(residuals, rows, q), design)
+      is_coarse <- model$step > 0 && model$step >= sqrt(mean((residuals - mean(residuals))^2)) / 3
+      for (side in if (is_coarse) c(1, -1)) { # the least density within a step on either side
+        is_near <- side * residuals > 0 & side * residuals < model$step
+        is_near <- ifelse(is_on_fit(residuals, rows), 0.5, is_near)
+        nearby <- crossprod(design * rows$w * is_near / model$step, design)
+        root <- matrix_power(slope, 0.5)
+        slope <- slope - root %*% positive_part(solve(root, t(solve(root, slope - nearby)))) %*% root
+      }
       list(
         coef = if (any(tilt != 0)) solution(rows, tilt) else fit$coef,
-        jacobian = fit$basis %*% solve(crossprod(design * rows$w * density, design))
+        jacobian = fit$basis %*% solve(slope)
       )
     },
     notes = function() {

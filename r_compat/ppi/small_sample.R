@@ -49,7 +49,7 @@ changes_by_row <- function(linear, rows) {
 }
 
 # More errors in each cell: of the size that the skew suggests, or `mistakes` where few are seen.
-unseen_errors <- function(linear, study, changes, mistakes) {
+unseen_errors <- function(linear, study, changes, mistakes, run) {
   gold <- study$gold
   shares <- cell_shares(study$raw_columns, gold$w)
   one_a_cell <- function(values) crossprod(values * shares, values)
@@ -61,7 +61,7 @@ unseen_errors <- function(linear, study, changes, mistakes) {
     errors <- pmax(1 - h, 0) * rowSums(changes * effects) / (rowSums(effects^2) + 1e-300)
     skewed <- (sum(h * errors^3) / (sum(h * errors^2) + 1e-300))^2 * one_a_cell(effects)
   }
-  mistaken <- -4 * one_a_cell(changes)
+  mistaken <- 0 * skewed
   for (mistake in mistakes) {
     wrong <- linear(mistake)
     change <- gold$w * if (is.null(terms$jacobians)) {
@@ -72,7 +72,8 @@ unseen_errors <- function(linear, study, changes, mistakes) {
     change[!is.finite(change)] <- 0
     mistaken <- mistaken + mistake$share * one_a_cell(change)
   }
-  list(skewed = 2.5 * skewed, assumed = 2.5 * positive_part(mistaken - skewed))
+  unfaded <- run(sum(diag(mistaken)))^2 * (mistaken - 4 * one_a_cell(changes))
+  list(skewed = 2.5 * skewed, assumed = 2.5 * positive_part(unfaded - skewed))
 }
 
 cell_shares <- function(columns, w) {
@@ -88,11 +89,20 @@ small_sample <- function(linear, study, beta) {
   by_row <- changes_by_row(linear, study$gold)$left_out
   of_beta <- covariance(beta, study, unbiasing)
   mistakes <- study$mistakes
+  size <- max(vapply(ways_of(study, study$gold$unit), function(unit) mean(tabulate(unit)[unit]), 0))
+  run_of <- function(one, vcov, changes) {
+    min(max((sum(diag(vcov)) + size * one) / (sum(changes^2) + one + 1e-300), 1), size)
+  }
   # The part that is assumed has no noise, and so raises the degrees of freedom.
-  protected <- function(vcov, changes, mistakes, further = 0) {
-    unseen <- unseen_errors(linear, study, changes, mistakes)
+  protected <- function(vcov, changes, mistakes, further = 0, most = NULL) {
+    run <- function(one) min(run_of(one, of_beta, by_row), run_of(one, vcov, changes))
+    unseen <- unseen_errors(linear, study, changes, mistakes, run)
     estimated <- vcov + unseen$skewed + study$unmet_weight * of_beta
-    vcov <- estimated + unseen$assumed + further
+    assumed <- unseen$assumed + further
+    if (length(most)) {
+      assumed <- positive_part(assumed - positive_part(assumed - positive_part(most - estimated)))
+    }
+    vcov <- estimated + assumed
     df <- function(contrasts) {
       share <- rowSums(contrasts %*% estimated * contrasts) / rowSums(contrasts %*% vcov * contrasts)
       do.call(pmin, lapply(working, function(way) way$df(contrasts))) / pmax(share, 1e-6, na.rm = TRUE)^2
@@ -107,7 +117,8 @@ small_sample <- function(linear, study, beta) {
     rest <- (diag(nrow(M)) - M) * !study$has_predicted_outcome
     protected(
       covariance(changes, study, if (is_biased) unbiasing), by_row + gap_by_row %*% t(M),
-      c(mistakes$predicted_outcome, mistakes$regressors), rest %*% labeled$assumed %*% t(rest)
+      c(mistakes$predicted_outcome, mistakes$regressors), rest %*% labeled$assumed %*% t(rest),
+      labeled$vcov
     )
   }
   list(working = working, by_row = by_row, labeled = labeled, corrected = corrected)

@@ -14,7 +14,7 @@ from sm_ppi.debias.unseen import UnseenErrors, has_few_values, possible_mistakes
 from sm_ppi.debias.working_model import working_model
 from sm_ppi.equations.base import Equation
 from sm_ppi.numerics.degrees import DegreesOfFreedom
-from sm_ppi.numerics.linalg import psd_root, row_norms, times
+from sm_ppi.numerics.linalg import positive_part, psd_root, row_norms, times
 from sm_ppi.numerics.linearization import Linearization
 from sm_ppi.sampling.design import Design
 from sm_ppi.sampling.mistakes import Mistake
@@ -71,8 +71,22 @@ class SmallSample:
         self, cov: np.ndarray, changes: np.ndarray, mistakes: list[Mistake]
     ) -> tuple[np.ndarray, Any]:
         """The part of the covariance that is estimated, and the part that is assumed."""
-        skewed, assumed = self.unseen.covs(changes, mistakes)
+        fits = (self._beta_cov, self.beta_by_row.changes), (cov, changes)
+        skewed, assumed = self.unseen.covs(
+            changes, mistakes, lambda one: min(self._run(one, *fit) for fit in fits)
+        )
         return cov + skewed + self.design.unmet_weight * self._beta_cov, assumed
+
+    def _run(self, one_mistake: float, cov: np.ndarray, changes: np.ndarray) -> float:
+        """The design effect of the clusters, had one more mistake taken in a whole cluster."""
+        if not self.design.units.n_clusters:
+            return 1.0
+        sizes = map(np.bincount, self.design.units.groupings)
+        size = max(counts @ counts / len(changes) for counts in sizes)
+        effect = (np.trace(cov) + size * one_mistake) / (
+            row_norms(changes).sum() + one_mistake + 1e-300
+        )
+        return np.clip(effect, 1, size)
 
     def labeled_only(self, params: np.ndarray, jacobian: np.ndarray) -> Estimate:
         return self._estimate(params, jacobian, self.beta, *self._labeled)
@@ -101,6 +115,9 @@ class SmallSample:
             # A known outcome's unseen values matter as far as the estimate rests on the labels.
             rest = np.eye(len(matrix)) - matrix
             assumed = assumed + rest @ self._labeled[1] @ rest.T
+        if np.any(assumed):  # unseen errors can at worst leave the predictions useless
+            room = positive_part(np.add(*self._labeled) - estimated)
+            assumed = positive_part(assumed - positive_part(assumed - room))
         return self._estimate(params, jacobian, theta, estimated, assumed)
 
     def _estimate(

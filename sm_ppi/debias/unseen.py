@@ -4,6 +4,7 @@ A variance from few events is least just when the labels were lucky. As Agresti 
 share, every cell is given a few more errors.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -69,8 +70,13 @@ class UnseenErrors:
             return None
         return self._to_errors * row_dots(changes, self.effects)
 
-    def covs(self, changes: np.ndarray, mistakes: list[Mistake]) -> tuple[Any, Any]:
-        """Errors as large as the residuals' skew suggests, and what ``mistakes`` add to those."""
+    def covs(
+        self, changes: np.ndarray, mistakes: list[Mistake], run: Callable[[float], float]
+    ) -> tuple[Any, Any]:
+        """Errors as large as the residuals' skew suggests, and what ``mistakes`` add to those.
+
+        Given the variance of one mistake a cell, ``run`` gives how many come together.
+        """
         skewed = 0.0
         if (errors := self.errors(changes)) is not None:
             squares = self.leverages * errors**2
@@ -79,7 +85,7 @@ class UnseenErrors:
         if not mistakes:
             return N_UNSEEN * skewed, 0.0
         mistaken = sum(each.share * self._one_a_cell(self._change(each)) for each in mistakes)
-        unfaded = mistaken - FADE * self._one_a_cell(changes)
+        unfaded = run(np.trace(mistaken)) ** 2 * (mistaken - FADE * self._one_a_cell(changes))
         return N_UNSEEN * skewed, N_UNSEEN * positive_part(unfaded - skewed)
 
     def _one_a_cell(self, changes: Any) -> np.ndarray:

@@ -7,7 +7,7 @@ turns its covariance into theirs.
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -17,12 +17,14 @@ from scipy import special
 from sm_ppi.equations.base import Equation
 from sm_ppi.numerics.distribution import Mapped, quantiles
 from sm_ppi.numerics.interior_point import Infeasible
-from sm_ppi.numerics.linalg import whitening
+from sm_ppi.numerics.linalg import psd_root, whitening
 from sm_ppi.numerics.linearization import Linearization, ScalarLinearization
 from sm_ppi.numerics.narrowing import quantile_fit
 from sm_ppi.numerics.rows import Rows, Source, Sums, sum_blocks
 from sm_ppi.sampling.design import Design
 from sm_ppi.sampling.sample import Description
+
+COARSE_STEP = 1 / 3  # of the residuals' SD
 
 
 def on_the_fit(rows: Rows, errors: np.ndarray, size: float | None = None) -> np.ndarray:
@@ -64,6 +66,7 @@ def _signs(q: float, size: float, rows: Rows, linear: np.ndarray) -> tuple[np.nd
 @dataclass(frozen=True)
 class Quantile(Equation):
     q: float
+    step: float = field(default=0.0, kw_only=True)  # over which each gold value was spread
 
     has_bounded_score = True
 
@@ -149,7 +152,23 @@ class Quantile(Equation):
                     f"the corrected {self.q:g} quantile lies beyond the labeled values. Label "
                     "more rows, or fit a quantile nearer the middle."
                 ) from None
+        if self.step and isinstance(gold, Rows):
+            slope = self._least_nearby(slope, fit, gold)
         return params, fit.basis @ np.linalg.solve(slope, gram)
+
+    def _least_nearby(self, slope: np.ndarray, fit: Linearization, rows: Rows) -> np.ndarray:
+        """On a coarse grid the density jumps, and the quantile may lie a step away, in a valley."""
+        errors, design = rows.endog - rows.exog @ fit.params, rows.exog @ fit.basis
+        if self.step < COARSE_STEP * errors.std():
+            return slope
+        on = on_the_fit(rows, errors, np.abs(errors).mean())
+        for side in (errors, -errors):
+            is_near = np.where(on, 0.5, (side > 0) & (side < self.step))
+            root = psd_root(slope)
+            nearby = np.linalg.solve(root, design.T)
+            ratios, axes = np.linalg.eigh(nearby * (rows.masses * is_near / self.step) @ nearby.T)
+            slope = (root @ axes * np.minimum(ratios, 1)) @ (root @ axes).T
+        return slope
 
     def _grams(self, fit: Linearization, source: Source) -> tuple[np.ndarray, np.ndarray, int]:
         """The Gram matrix, the same weighted by each row's density at the quantile, and the count.

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from sm_ppi.formula.factors import Coded, Factor
+from sm_ppi.numerics.reach import LEAST_REACH
 from sm_ppi.tables.columns import as_floats, complete_rows, holds_numbers, kind_of, names
 
 _COMMON = 0.05  # a greater share of stray predictions is a class or another coding
@@ -46,13 +47,19 @@ def predicted_values(
     if not factor.has_spline:
         found, unknown = _encoded(factor, rows, predicted)
         is_outside &= factor.undefined(found)
+    is_gross = np.zeros(len(rows), dtype=bool)
     if factor.has_spline or is_outside.any():
         for name in bounded:
-            rows[name] = rows[name].mask(is_outside, rows[name].clip(*ranges[name]))
+            clipped, (low, high) = rows[name].clip(*ranges[name]), ranges[name]
+            is_gross |= (
+                is_outside & (abs(rows[name] - clipped) > LEAST_REACH * (high - low)).to_numpy()
+            )
+            rows[name] = rows[name].mask(is_outside, clipped)
         found, unknown = _encoded(factor, rows, predicted)
-        is_clipped[present] |= is_outside
+        is_clipped[present] |= is_outside & ~is_gross
     strays.update(unknown)
     encoded[present] = found if factor.levels else np.where(np.isinf(found), np.nan, found)
+    encoded[np.flatnonzero(present)[is_gross]] = -1 if factor.levels else np.nan
     return encoded
 
 

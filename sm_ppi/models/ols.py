@@ -4,6 +4,7 @@ import numpy as np
 
 from sm_ppi.equations.linear import LeastSquares
 from sm_ppi.models.base import PPIModel
+from sm_ppi.numerics.rows import Rows, Sums, sum_blocks
 from sm_ppi.results.margins.results import MeanResults
 from sm_ppi.sampling.sample import Sample
 
@@ -49,7 +50,20 @@ class PPIOLS(PPIModel):
 
     def _check_outcome(self, sample: Sample) -> None:
         """A yes/no outcome with no event, or nothing else, still has a limit on one side."""
-        predicted = np.concatenate([sample.proxy.endog, sample.glimpse.endog])
-        is_binary = sample.gold.endog[0] in (0, 1) and np.mean(np.abs(predicted - 0.5) <= 0.6) > 0.9
-        if not is_binary:
-            super()._check_outcome(sample)
+        endog, about = sample.gold.endog, sample.about
+        if endog.min() == endog.max() and endog[0] in (0, 1) and about.outcome_is_predicted:
+
+            def counts(rows: Rows) -> Sums:
+                is_outside = np.abs(rows.endog - 0.5) > 0.6
+                return is_outside.sum(), (rows.endog == 0).sum(), (rows.endog == 1).sum()
+
+            n_outside, n_no, n_yes = sum_blocks(sample.all_rows, counts)
+            # A term such as I(a == "Yes") may be misspelled, unless some prediction meets it.
+            is_met = (
+                n_no
+                and n_yes
+                and n_no + n_yes + about.n_filled >= about.n_labeled + about.n_unlabeled
+            )
+            if not n_outside and (about.outcome in about.predicted or is_met):
+                return
+        super()._check_outcome(sample)

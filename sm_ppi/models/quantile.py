@@ -1,6 +1,7 @@
 """Prediction-powered regression quantiles."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -29,7 +30,7 @@ class QuantileResults(PPIResults):
 
     equation: Quantile
     steps: Steps | None = None
-    step = 0.0  # over which each of the outcome's values was spread
+    step = property(lambda self: self.equation.step)
     _is_discrete = property(lambda self: self.steps is not None)  # type: ignore[assignment]
 
     @property
@@ -125,9 +126,9 @@ class PPIQuantReg(PPIModel):
         self, equation: Any, sample: Sample, settings: Settings
     ) -> tuple[PPIResults, Design, Estimate]:
         step = tied_step(equation, sample) if settings.estimator.uses_gold else 0.0
-        results, design, estimate = super().solve(equation, spread(sample, step), settings)
-        results.step = step  # type: ignore[attr-defined]
-        return results, design, estimate
+        # A refit gets the sample that was spread, and the equation that knows its step.
+        kept = equation.step * settings.estimator.uses_gold
+        return super().solve(replace(equation, step=step or kept), spread(sample, step), settings)
 
     def _results(
         self, equation: Any, design: Design, method: Method, settings: Settings

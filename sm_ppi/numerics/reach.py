@@ -12,7 +12,11 @@ def _distances(values: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
     center = (ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) / 2
     distances = np.abs(values - center)
     moved = np.sort(distances)
-    moved = moved[np.searchsorted(moved, 1e-9 * moved[-1], "right") :]
+    moved = moved[
+        np.searchsorted(
+            moved, 1e-9 * min(moved[-1], moved[len(moved) * 9 // 10] + abs(center)), "right"
+        ) :
+    ]
     places = (np.array([0.5, 0.75, 0.9, 1]) * (len(moved) - 1)).astype(int)
     return center, distances, moved[places] if len(moved) else np.zeros(4)
 

@@ -9,6 +9,7 @@ import pandas as pd
 from sm_ppi.debias.estimate import Estimate
 from sm_ppi.debias.settings import Settings
 from sm_ppi.equations.base import Equation
+from sm_ppi.results.cautions import cautions
 from sm_ppi.results.planning import LabelPlan
 from sm_ppi.results.plots import plot_predictions
 from sm_ppi.results.quality import combined_pairs, prediction_quality
@@ -39,6 +40,7 @@ class PPIResults(RegressionResults):
     title = "Prediction-powered regression"
     model: Any
     n_set_aside = 0
+    has_no_event = False
     warning: str | None = None
     seed: int | None = None
     seed_spread: np.ndarray | None = None
@@ -49,7 +51,8 @@ class PPIResults(RegressionResults):
         about, method, units = design.about, settings.estimator, design.units
         self.equation, self.settings, self.method = equation, settings, settings.method
         self._sample: Sample | None = design.sample
-        self.n_set_aside = design.count_set_aside()
+        self.has_no_event = not np.ptp(design.sample.gold.endog)
+        self.n_set_aside = sum(design.count_set_aside())
         self.n_clusters, self.shrinkage = units.n_clusters, estimate.shrinkage
         nobs = about.n_labeled * (method.uses_gold or design.is_selected)
         nobs += about.n_unlabeled * method.uses_predictions
@@ -81,13 +84,7 @@ class PPIResults(RegressionResults):
                 out=self.effective_labels,
                 where=np.isfinite(variances) & (variances > 0),
             )
-        if estimate.labels_needed > units.n_labeled:
-            self.warning = (
-                f"{about.outcome!r} is so skewed that {units.n_labeled:,} labeled {units.noun}s "
-                "say too little of its tail, and the intervals may cover too seldom. Model its "
-                "logarithm or a quantile, or label more rows, above all those predicted to be "
-                "extreme, and pass label_prob."
-            )
+        self.warning = " ".join(cautions(design, estimate)) or None
         self._add_statistics(design)
 
     def _add_statistics(self, design: Design) -> None:
@@ -176,6 +173,10 @@ class PPIResults(RegressionResults):
             notes.append("eff. labels: how many labels alone would be as precise.")
             if "split SD" in self._extra_columns():
                 notes.append("split SD: how much the estimate would move with another seed.")
+        if self.has_no_event:
+            notes.append(
+                "The outcome never varies among the labels, so the limits rest on their number."
+            )
         if self.n_set_aside:
             notes.append(
                 "Predictions set aside lie far beyond every label, so they were filled in like "

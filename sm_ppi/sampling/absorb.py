@@ -202,6 +202,8 @@ def _quasi_demeaned(
     noise = _residual_squares(within) / df_within
     total = _residual_squares(outcome_and_design) / (len(codes) - columns.shape[1])
     between = max(total - noise, 0)
+    if not noise + between:
+        return columns, weights
     kappa = np.minimum(labels * between / (noise + labels * between), 1 - 1e-6)
     kept = 1 - kappa * (sizes - labels) / (labels * np.maximum(sizes - 1, 1))
     # How many labels a group gets is luck, so the factor need only be undone on average among

@@ -27,7 +27,8 @@ class Design:
     inflation: float = 1.0  # of the covariance, for absorbed effects that cut across units
     unidentified: np.ndarray | None = None  # see ``lone_directions``
     unmet_weight: float = 0.0  # see ``unmet_weight``
-    count_set_aside: Callable[[], int] = int  # of gross predictions, once the rows have been read
+    # Of the labeled and the unlabeled rows with gross predictions, once those have been read.
+    count_set_aside: Callable[[], tuple[int, int]] = lambda: (0, 0)
 
     @property
     def about(self) -> Description:
@@ -66,7 +67,7 @@ def without_gross_predictions(design: Design) -> Design:
         proxy=replace(labeled, weights=design.proxy.weights),
         labeled_rows=labeled,
         unlabeled=unlabeled,
-        count_set_aside=lambda: n_labeled + unlabeled.n_set_aside,
+        count_set_aside=lambda: (n_labeled, unlabeled.n_set_aside),
     )
 
 

@@ -14,6 +14,7 @@ from sm_ppi.tables.containers import has_index, unwrap
 
 LABEL_RULES = ("estimate", "equal")
 UNBOUNDED = (-np.inf, np.inf)
+HIGHEST_CODE = -9  # this far below its range, a prediction stands for "none", as -99 does
 FEWEST_ROWS = 5  # a shorter list holds factors, not one factor's values
 
 
@@ -132,7 +133,8 @@ def total_offset(columns: dict[str, Any], labels: dict[str, str]) -> np.ndarray 
 def clipped_to_domain(
     predicted: np.ndarray, domain: tuple[float, float]
 ) -> tuple[np.ndarray, np.ndarray | bool]:
-    """Predicted outcomes within the model's range, and which rows were moved."""
+    """Predicted outcomes within the model's range, and which were moved. A code becomes NaN."""
     if domain == UNBOUNDED:
         return predicted, False
+    predicted = np.where(predicted <= domain[0] + HIGHEST_CODE, np.nan, predicted)
     return np.clip(predicted, *domain), (predicted < domain[0]) | (predicted > domain[1])

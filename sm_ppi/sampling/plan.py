@@ -24,7 +24,13 @@ from sm_ppi.formula.variables import Values, hidden_columns, raw_values
 from sm_ppi.numerics.lazy_matrix import LazyMatrix
 from sm_ppi.numerics.rows import Rows
 from sm_ppi.sampling.doubts import count_gaps
-from sm_ppi.sampling.options import Options, checked_weights, clipped_to_domain, total_offset
+from sm_ppi.sampling.options import (
+    UNBOUNDED,
+    Options,
+    checked_weights,
+    clipped_to_domain,
+    total_offset,
+)
 from sm_ppi.sampling.predictors import Inputs
 from sm_ppi.sampling.sample import Sample
 from sm_ppi.tables.columns import (
@@ -384,6 +390,8 @@ class Plan:
         if self.outcome.is_gold and not self.classes:
             endog, moved = clipped_to_domain(endog, self.domain)
             is_clipped |= moved
+            if self.domain != UNBOUNDED:
+                lacks_prediction |= np.isnan(endog)
         rows = self._rows(frame, endog, values)
         return Encoded(rows, values, lacks_prediction, int(np.count_nonzero(is_clipped)), strays)
 

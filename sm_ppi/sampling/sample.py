@@ -97,7 +97,7 @@ class Sample:
                 f"{names(about.predicted)} is present on every row, and its prediction "
                 f"{names(about.predicted.values())} on few. Are the two swapped?"
             )
-        fill = Filler.fit(self.all_rows, self.proxy, about.column_is_predicted, domain)
+        fill = Filler.fit(self.all_rows, self.proxy, about.column_is_predicted, domain, self.gold)
         return replace(
             self,
             proxy=fill(self.proxy),
@@ -157,5 +157,6 @@ def require_varying_outcome(gold: Rows, about: Description) -> None:
     if gold.endog.min() == gold.endog.max():
         raise ValueError(
             f"{about.outcome!r} never varies on the {len(gold)} labeled rows (it is always "
-            f"{gold.endog[0]:g}), so its variance is unknown. Label more rows."
+            f"{gold.endog[0]:g}), so its variance is unknown. Check any level that it names, "
+            "or label more rows. PPIOLS gives a limit for a 0/1 column with 0/1 predictions."
         )

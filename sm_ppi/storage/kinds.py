@@ -34,7 +34,7 @@ class Kind:
 
 _MODEL = "data about sample=_sample k_constant formula"
 _FIT = "model params root unidentified nobs df_resid df_model use_t cov_type cov_params_default degrees df_params"
-_PPI = f"{_FIT} equation settings method sample=_sample n_clusters shrinkage effective_labels n_set_aside warning seed split_sd=seed_spread"
+_PPI = f"{_FIT} equation settings method sample=_sample n_clusters shrinkage effective_labels n_set_aside has_no_event warning seed split_sd=seed_spread"
 _PPI_MODEL = f"{_MODEL} unmet_weight"
 _CUBIC = "name=_name cyclic=_cyclic knots=_all_knots constraints=_constraints"
 
@@ -47,7 +47,7 @@ KINDS = {
     "transformed results": Kind(".results.coefficients.TransformedResults", f"{_FIT} facts notes"),
     "glm results": Kind(".models.glm.GLMResults", _PPI),
     "iv results": Kind(".models.iv.IVResults", f"{_PPI} first_stage=_first_stage"),
-    "quantile results": Kind(".models.quantile.QuantileResults", f"{_PPI} steps step"),
+    "quantile results": Kind(".models.quantile.QuantileResults", f"{_PPI} steps"),
     "marginal effects": Kind(".results.margins.results.MarginalEffects", f"{_FIT} heading facts notes"),
     "model": Kind(".formula.names.NamedModel", "data"),
     "ols model": Kind(".models.ols.PPIOLS", _PPI_MODEL, "_fitter"),
@@ -57,7 +57,7 @@ KINDS = {
     "linear equation": Kind(".equations.linear.LeastSquares"),
     "glm equation": Kind(".equations.glm.GeneralizedLinear", "link"),
     "iv equation": Kind(".equations.iv.TwoStage"),
-    "quantile equation": Kind(".equations.quantile.Quantile", "q"),
+    "quantile equation": Kind(".equations.quantile.Quantile", "q step"),
     "settings": Kind(".debias.settings.Settings", "method lam cov_type use_t clusters is_plain"),
     "degrees of freedom": Kind(".numerics.degrees.DegreesOfFreedom", "to_basis rows starts signs spreads"),
     "factored matrix": Kind(".numerics.factored.Factored", "slots terms"),

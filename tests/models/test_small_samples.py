@@ -189,3 +189,61 @@ def test_hard_designs_are_covered(name):
     rng = np.random.default_rng(0)
     runs = np.array([hard.run(hard_designs.DESIGNS[name][0], rng, ["tuned"]) for _ in range(60)])
     assert np.nansum(runs[:, 0, 0]) >= 52
+
+
+@pytest.mark.parametrize(
+    ("outcome", "predicted"),
+    [
+        ('I(answer == "Yes")', "said"),
+        ('I(answer == "Yes")', "chance"),
+        ("I(100 * none)", "rare"),
+        ("none", "dollars"),
+    ],
+)
+def test_only_a_plain_yes_or_no_may_lack_events(outcome, predicted):
+    said, rare = np.where(complete()["yes"], "yes", "no"), 1.0 * (np.arange(600) % 290 == 289)
+    data = hidden().assign(
+        said=said, chance=complete()["yes_hat"] * 0.9, rare=rare, dollars=5000 * rare
+    )
+    data = data.assign(answer=data["said"].where(data["y"].notna()), none=0 * data["y"])
+    with pytest.raises(ValueError, match=r"never varies|Yes"):
+        PPIOLS.from_formula(f"{outcome} ~ 1", data, predicted)
+    results = PPIOLS.from_formula("none ~ x", data, "rare", absorb="firm").fit()
+    assert 0 < results.bse["x"] < 0.1 and "never varies" in str(results.summary())
+
+
+@pytest.mark.parametrize(
+    ("model", "formula", "predicted", "code", "options"),
+    [
+        (PPIOLS, "y ~ x", "y_hat", 1e20, {}),
+        (PPIOLS, "y ~ x", "y_hat", -999, {}),
+        (PPIOLS, "np.log(y + 9) ~ x", "y_hat", -999, {}),
+        (PPIGLM, "visits ~ x", "visits_hat", -999, {"family": "poisson"}),
+    ],
+)
+def test_a_code_is_as_good_as_a_missing_prediction(model, formula, predicted, code, options):
+    data = hidden()
+    data.loc[::11, predicted] = np.nan
+    coded, blank = (
+        model.from_formula(
+            formula,
+            data.assign(**{predicted: data[predicted].mask(data.index % 40 == 1, value)}),
+            predicted,
+            **options,
+        ).fit()
+        for value in (code, np.nan)
+    )
+    assert_allclose(coded.bse, blank.bse, rtol=0.02)
+
+
+def test_gross_predictions_that_no_label_shows_wrong_warn():
+    data = hidden()
+    data.loc[300:310, "y_hat"] += 50
+    with pytest.warns(UserWarning, match="11 predictions of 'y' lie far beyond"):
+        comparison = PPIOLS.from_formula("y ~ 1", data, "y_hat").fit().compare()
+    assert comparison.bias["std err"].item() > comparison.bse["naive"].item()
+
+
+def test_unseen_errors_leave_small_cells_no_worse_than_the_labels_alone():
+    model = PPIOLS.from_formula("yes ~ 0 + C(firm % 15)", hidden(), "yes_hat")
+    assert np.median(model.fit().bse / model.fit("labeled").bse) <= 1.001

@@ -168,8 +168,8 @@ class Effects:
             if not np.isfinite(slope).all():
                 raise ValueError(
                     f"{code!r} has no finite slope in {variable.name!r} on some rows, as a square "
-                    f"root has none at zero. Use method='dyex', fix {variable.name!r} with atexog, "
-                    "or name the other variables in variables=."
+                    f"root has none at zero. Name the other variables in variables=. If only zeros "
+                    f"lack one, use method='dyex', or fix {variable.name!r} with atexog."
                 )
             parts += terms.columns(values | {code: slope}, [code])
         direction = self._index(parts, index)
