@@ -49,10 +49,12 @@ class SmallSample:
 
     def __init__(self, equation: Equation, design: Design, fit: Linearization, beta: Influence):
         self.equation, self.design, self.fit, self.beta = equation, design, fit, beta
+        self.mistakes = possible_mistakes(equation, design.sample)
+        if self.mistakes.regressors:  # they move the score by the coefficients, so take it there
+            fit = replace(fit, params=fit.params + fit.basis @ beta.step)
         scores = fit.scores(design.gold)
         self.working = working_model(scores, design.gold, design.units)
         self.unbiasing: list[np.ndarray] | None = self.working.unbiasing  # of theta's changes
-        self.mistakes = possible_mistakes(equation, design.sample)
         self.unseen = UnseenErrors(fit, scores, design)
 
     @cached_property

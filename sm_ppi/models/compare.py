@@ -65,7 +65,8 @@ class Comparison(Summary):
 
     def _bias(self, naive: Estimate, design: Design, tuned: Estimate) -> pd.DataFrame:
         has_steps = any(getattr(self.results[m], "steps", None) for m in ("naive", "tuned"))
-        if has_steps or design.about.combined:  # the two fits then have different rows
+        has_other_rows = design.about.combined or self.results["tuned"].n_set_aside
+        if has_steps or has_other_rows:
             errors = self.bse["naive"] + self.bse["tuned"]  # the most that any correlation allows
         else:
             errors = np.sqrt(_variance_of_difference(naive, tuned, design) * design.inflation)

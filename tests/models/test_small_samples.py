@@ -247,3 +247,12 @@ def test_gross_predictions_that_no_label_shows_wrong_warn():
 def test_unseen_errors_leave_small_cells_no_worse_than_the_labels_alone():
     model = PPIOLS.from_formula("yes ~ 0 + C(firm % 15)", hidden(), "yes_hat")
     assert np.median(model.fit().bse / model.fit("labeled").bse) <= 1.001
+
+
+@pytest.mark.r("sandwich")
+def test_a_flawless_regressor_is_charged_its_unseen_mistakes():
+    data = hidden(columns=["yes"], n_labeled=60).assign(yes_hat=complete()["yes"])
+    model = PPIOLS.from_formula("I(y + 20 * yes_hat) ~ yes", data, {"yes": "yes_hat"})
+    results = model.fit()
+    assert results.bse["yes"] > 1.5 * model.fit(cov_type="HC0").bse["yes"]
+    assert (check := r_compat.cross_check(results)).passed, check.summary()
