@@ -12,6 +12,7 @@ from sm_ppi.sampling.combination import uncombined, weights_of
 from sm_ppi.sampling.options import UNBOUNDED
 from sm_ppi.sampling.predictors import Target
 from sm_ppi.sampling.sample import Sample
+from sm_ppi.sampling.within import within_groups
 
 TOLERANCE = 1e-6  # of the gold values' range; a unit that alone fixes a control costs digits
 
@@ -25,13 +26,16 @@ def check_combination(sample: Sample) -> tuple[list[pd.DataFrame], list[str]]:
     rows = [_probabilities(sample)] if sample.about.label_prob == "estimate" else []
     if sample.holds_first:
         return rows, ["R took the first prediction as given."]
+    split = within_groups(sample)
     for target in found.targets:
-        python, r = _in_python(sample, target), _in_r(sample, target)
+        python, r = _in_python(sample, target), _in_r(split, target)
         terms = [f"{target.code}, row {at}" for at in np.indices(python.shape)[0].ravel()]
         table = compared("combination", python, r, TOLERANCE * np.ptp(target.gold), terms)
         rows.append(worst(table, ROWS_SHOWN))
     notes = ["R combined the predictions on every row. The table has those that differ most."]
-    if found.learned:
+    if sample.absorbed:
+        notes.append("R took the predictions within and between the absorbed groups as given.")
+    elif found.learned:
         notes.append("R took the learner's folds and out-of-fold predictions as given.")
     return rows, notes
 
@@ -59,7 +63,7 @@ def _in_r(sample: Sample, target: Target) -> np.ndarray:
     parts = found.labeled, found.stored[np.flatnonzero(keep)]
     versions = [np.vstack([own.versions(target.code, at) for own in parts]) for at in range(width)]
     learned = None
-    if found.learned:
+    if found.learned and not sample.absorbed:
         order, versions = np.argsort(keep, kind="stable"), [own[:, :-1] for own in versions]
         values = found.learned.predictions[target.code][:, order].T
         learned = {"folds": found.learned.folds[:, order].T, "values": list(values)}

@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,8 @@ from sm_ppi.formula.predictions import (
 )
 from sm_ppi.formula.probabilities import probability_terms
 from sm_ppi.numerics.lazy_matrix import LazyMatrix
-from sm_ppi.tables.columns import as_floats
+from sm_ppi.numerics.reach import fence
+from sm_ppi.tables.columns import as_floats, holds_numbers
 
 Prediction = str | Mapping[Any, str]  # a column, or the columns of some classes' probabilities
 _LENIENCY = 10  # other predictions stand in for a stray one, so it takes this many times more
@@ -43,6 +44,22 @@ def classes_of(gold: str, chances: Mapping[Any, str], labeled: pd.DataFrame) -> 
     classes.is_gold, classes.probabilities = True, chances
     classes.fit(labeled)
     return classes
+
+
+def fences(labeled: pd.DataFrame, names: Iterable[str]) -> dict[str, tuple[float, float]]:
+    """The plausible values of columns that may hold probabilities."""
+    found = {n: fence(as_floats(labeled[n], n)) for n in names if holds_numbers(labeled[n])}
+    return {name: (min(low, 0), max(high, 1)) for name, (low, high) in found.items()}
+
+
+def without_gross(frame: pd.DataFrame, limits: Mapping[str, tuple[float, float]]) -> pd.DataFrame:
+    """A gross value in any of these columns makes them all missing."""
+    columns, is_gross = {n: as_floats(frame[n], n) for n in limits}, np.zeros(len(frame), bool)
+    for name, (low, high) in limits.items():
+        is_gross |= (columns[name] < low) | (columns[name] > high)
+    if not is_gross.any():
+        return frame
+    return frame.assign(**{name: np.where(is_gross, np.nan, own) for name, own in columns.items()})
 
 
 class Reading:
@@ -74,8 +91,10 @@ class Reading:
         require_like_spellings(labeled, gold, prediction)
         if isinstance(self.factor, ClassOutcome):
             self.factor.learn_predictions(labeled[prediction])
-        elif terms := probability_terms([self.factor], labeled, gold, prediction, may_reverse=True):
-            self.is_complement = terms[self.factor.code]
+        else:
+            rows = without_gross(labeled, fences(labeled, [prediction]))
+            terms = probability_terms([self.factor], rows, gold, prediction, may_reverse=True)
+            self.is_complement = terms.get(self.factor.code, self.is_complement)
 
     def _learn_chances(self, labeled: pd.DataFrame, gold: str, chances: Mapping[Any, str]) -> None:
         factor = self.factor
@@ -84,7 +103,7 @@ class Reading:
                 f"{factor.code!r} mixes {gold!r} with other columns, so it cannot use the "
                 "probabilities of its classes. Write it as an interaction, or predict the classes."
             )
-        self.classes = classes_of(gold, chances, labeled)
+        self.classes, self.fences = classes_of(gold, chances, labeled), fences(labeled, chances.values())
         codes = self.classes.encode(self.classes.values(labeled))
         examples = labeled.take(np.unique(codes, return_index=True)[1]).reset_index(drop=True)
         self.of_classes = as_columns(factor, factor.encode(factor.values(examples)))[:]
@@ -93,6 +112,7 @@ class Reading:
         """Rows that can be indexed, with NaN where the prediction is missing or stray."""
         factor, strays = self.factor, Counter() if strays is None else strays
         if self.classes is not None:
+            frame = without_gross(frame, self.fences)
             return self.classes.predictions(frame, {}, strays)[0][:] @ self.of_classes
         if isinstance(factor, ClassOutcome):
             return factor.predictions(frame, self.sources, strays)[0]

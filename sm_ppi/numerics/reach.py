@@ -4,6 +4,8 @@ import numpy as np
 
 LEAST_REACH = 2  # times the farthest gold value
 NORMAL_TAIL = 2.44  # the 90th percentile of a normal variable's size, over its median
+JUMP = 4  # between a column's distances from its median, past which lie codes such as -999
+MOST_CODES = 3
 
 
 def _distances(values: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
@@ -34,3 +36,18 @@ def limits(gold: np.ndarray, predicted: np.ndarray) -> tuple[float, float]:
     tail = decile / median / NORMAL_TAIL
     reach = LEAST_REACH * max(tail, 1) ** 3 * farthest * unit
     return min(center - reach, gold.min()), max(center + reach, gold.max())
+
+
+def fence(values: np.ndarray) -> tuple[float, float]:
+    """The limits of a column's plausible values, from those on the labeled rows."""
+    values = np.sort(values[~np.isnan(values)])
+    if not len(values) or values[0] == values[-1]:
+        return -np.inf, np.inf
+    distances = np.abs(values - (values[(len(values) - 1) // 2] + values[len(values) // 2]) / 2)
+    steps = np.unique(distances[distances > 1e-9 * distances.max()])
+    for at in np.flatnonzero(steps[1:] > JUMP * steps[:-1]).tolist():
+        is_near = distances <= steps[at]
+        if len(steps) - at - 1 <= max(at + 1, MOST_CODES) and is_near.mean() > 0.5:
+            values = values[is_near]
+            break
+    return limits(values, values)

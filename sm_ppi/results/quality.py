@@ -10,13 +10,14 @@ from sm_ppi.numerics.ridge import Ridge, ridge
 from sm_ppi.sampling.combination import Combination, groupings_of, weights_of
 from sm_ppi.sampling.predictors import COMBINATION
 from sm_ppi.sampling.sample import Sample
+from sm_ppi.sampling.within import within_groups
 
 Row = tuple[str, str, list[Ridge], float, float]  # name, gold, fits by column, weight, missing
 
 
 def prediction_quality(sample: Sample) -> pd.DataFrame:
     about = sample.about
-    rows = list(_of_several(sample) if sample.predictors else _of_one(sample))
+    rows = list(_of_several(within_groups(sample)) if sample.predictors else _of_one(sample))
     names, golds, fits, weights, missing = zip(*rows, strict=True)
     errors, baselines = np.array(
         [np.sum([(f.error, f.baseline) for f in own], 0) for own in fits]
@@ -87,8 +88,8 @@ def _of_several(sample: Sample) -> Iterator[Row]:
 
 def combined_pairs(sample: Sample) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """Each target's gold values and its combination, with levels where it has those."""
+    about, pairs, sample = sample.about, {}, within_groups(sample)
     assert sample.predictors is not None
-    about, pairs = sample.about, {}
     found = Combination(sample).left_out(sample.predictors.labeled)
     factors = about.layout.factors if about.layout else {}
     for target in sample.predictors.targets:

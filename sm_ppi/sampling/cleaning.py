@@ -4,25 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sm_ppi.numerics.reach import limits
-
-JUMP = 4  # between a column's distances from its median, past which lie codes such as -999
-MOST_CODES = 3
-
-
-def fence(values: np.ndarray) -> tuple[float, float]:
-    """The limits of a column's plausible values, from those on the labeled rows."""
-    values = np.sort(values[~np.isnan(values)])
-    if not len(values) or values[0] == values[-1]:
-        return -np.inf, np.inf
-    distances = np.abs(values - (values[(len(values) - 1) // 2] + values[len(values) // 2]) / 2)
-    steps = np.unique(distances[distances > 1e-9 * distances.max()])
-    for at in np.flatnonzero(steps[1:] > JUMP * steps[:-1]).tolist():
-        is_near = distances <= steps[at]
-        if len(steps) - at - 1 <= max(at + 1, MOST_CODES) and is_near.mean() > 0.5:
-            values = values[is_near]
-            break
-    return limits(values, values)
+from sm_ppi.numerics.reach import fence
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from sm_ppi.numerics.rows import Rows, block_slices
 from sm_ppi.sampling.cleaning import Cleaner
 from sm_ppi.sampling.predictors import Inputs, Predictors, Target
 from sm_ppi.sampling.sample import Sample
+from sm_ppi.sampling.within import within_groups
 from sm_ppi.tables.columns import names
 
 
@@ -113,9 +114,10 @@ def groupings_of(sample: Sample) -> tuple[list[Grouping], list[np.ndarray]]:
 
 def combined(sample: Sample, prefers_first: bool = False) -> Sample:
     """The sample with the combination as its prediction, fitted anew to its units and weights."""
-    if (found := sample.predictors) is None:
+    split = sample if prefers_first else within_groups(sample)
+    if (found := split.predictors) is None:
         return sample
-    combination = Combination(sample, prefers_first)
+    combination = Combination(split, prefers_first)
     values = combination.left_out(found.labeled)
     held = sample.proxy_values
     return replace(

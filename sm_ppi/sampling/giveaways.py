@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sm_ppi.numerics.linalg import inverse_root
+from sm_ppi.sampling.predictors import Predictors
 from sm_ppi.sampling.randomness import require_even_missingness
 from sm_ppi.sampling.sample import Sample
-from sm_ppi.tables.columns import as_floats, is_missing, kind_of
+from sm_ppi.tables.columns import as_floats, is_missing, kind_of, names
 
 _FEWEST_ROWS = 10  # for a pattern to be more than chance
 _MANY_VALUES = 10  # with more, a column is continuous
@@ -48,13 +50,39 @@ def refuse_giveaways(
                     "are not valid. Use predictions made without the labels."
                 )
                 break
-            raise ValueError(
-                f"{name!r} gives away {title!r}: it determines it on every labeled row, as if it "
-                "was made from the labels. Its errors on the other rows would go unseen. Leave it "
-                "out; if it is truly exact on all rows, use it as data."
-            )
+            raise _gives_away(repr(name), title)
+    _refuse_joint(found := replace(sample.predictors, gaps=gaps))
     about = replace(sample.about, warnings=(*sample.about.warnings, *doubts))
-    return replace(sample, about=about, predictors=replace(sample.predictors, gaps=gaps))
+    return replace(sample, about=about, predictors=found)
+
+
+def _refuse_joint(found: Predictors) -> None:
+    """As where one column is the gold value less another."""
+    labeled = found.labeled
+    features = found.feature_cleaner(labeled.features, labeled.controls)[0]
+    for target in found.targets:
+        gold, code = target.gold[:, 0], target.code
+        own = found.cleaners[code][0](labeled.versions(code, 0), labeled.controls)[0]
+        columns = np.hstack([own, features, labeled.controls])
+        if len(np.unique(gold)) <= _MANY_VALUES or len(gold) < columns.shape[1] + _FEWEST_ROWS:
+            continue
+        columns, gold = columns - columns[0], gold - gold[0]
+        columns /= np.linalg.norm(columns, axis=0) + 1e-300
+        root = inverse_root(columns.T @ columns)[0]
+        slopes = root @ (gold @ columns @ root) / np.linalg.norm(gold)
+        if np.linalg.norm(gold / np.linalg.norm(gold) - columns @ slopes) > _ROUNDING:
+            continue
+        titles = [*labeled.predictions[code], *found.feature_names]
+        if used := [name for name, own in zip(titles, slopes, strict=False) if abs(own) > 1e-3]:
+            raise _gives_away(f"a weighted sum of {names(used[:5])}", code)
+
+
+def _gives_away(columns: str, gold: str) -> ValueError:
+    return ValueError(
+        f"{columns} gives away {gold!r}: it determines it on every labeled row, as if it was made "
+        "from the labels. Its errors on the other rows would go unseen. Leave it out; if it is "
+        "truly exact on all rows, use it as data."
+    )
 
 
 def _is_numeric(column: pd.Series) -> bool:

@@ -180,6 +180,19 @@ def test_every_model_gains(model, formula, predicted, options):
     assert ((several.params - one.params).abs() < 2.5 * one.bse).all()
 
 
+def test_absorbed_effects_are_not_mistaken_for_what_helps_within_them():
+    effects = 5 * np.random.default_rng(2).normal(size=(2, 40))[:, DATA["firm"]]
+    data = DATA.assign(y=DATA["y"] + effects[0], known=DATA["known"] + effects[1], b=effects[0])
+    several, one = (fit(each, data, absorb="firm") for each in (["known", "b"], "known"))
+    assert (several.bse < 1.2 * one.bse).all()  # an SE from 40 clusters is itself off by a tenth
+
+
+@pytest.mark.parametrize("prediction", ["p_b", {"tax": "p_b"}])
+def test_a_gross_probability_counts_as_missing(prediction):
+    tables = (DATA.assign(p_b=DATA["p_b"].mask(DATA.index % 50 == 0, v)) for v in (-999, np.nan))
+    assert_same(*(fit(["topic_a", prediction], data, "I(topic == 'tax') ~ 1") for data in tables))
+
+
 @pytest.mark.parametrize("in_cells", [False, True])
 def test_an_outcome_of_classes_gets_probabilities(in_cells):
     options = Options(classes=Classes(in_cells=in_cells))
@@ -251,6 +264,10 @@ def test_giveaways_are_refused_by_name(leak, formula, message):
     ("options", "message"),
     [
         ({"features": "np.abs(y)"}, "the features use the gold column 'y'"),
+        (
+            {"features": "f + rest", "data": DATA.eval("rest = y.fillna(a) - f", engine="python")},
+            "a weighted sum of 'f' and 'rest' gives away 'y'",
+        ),
         ({"features": ["nope"]}, "'nope' is not a column"),
         ({"features": DATA[["f"]]}, "features must be terms"),
         ({"features": "f.rank()"}, "depends on other rows"),
