@@ -73,6 +73,15 @@ def on_dask():
     return wage("center(experience) + sector", dd.from_pandas(GAPS, npartitions=3)).fit()
 
 
+def with_learner():
+    from sklearn.linear_model import Ridge
+
+    data = GAPS.assign(rough=GAPS["wage_hat"].round(-1))
+    options = {"features": "hours + sector", "learner": Ridge()}
+    model = PPIOLS.from_formula("wage ~ experience", data, ["wage_hat", "rough"], **options)
+    return model.fit(n_repeats=2, rng=0)
+
+
 def own_function():
     power = 0.5
 
@@ -214,6 +223,7 @@ FITS = {
     "extras": with_extras,
     "estimator": own_estimator,
     "ratio": lambda: wage("experience").fit().transform(lambda b: b / b["Intercept"]),
+    "learner": with_learner,
     "absorbed": lambda: wage("experience", absorb="firm").fit(),
     "ties": lambda: PPIQuantReg.from_formula("remote ~ 1", DATA, "remote_hat").fit(),
     "unnamed": lambda: PPIOLS(
