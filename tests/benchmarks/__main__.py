@@ -12,7 +12,18 @@ import pandas as pd
 from tqdm import tqdm
 
 from docs.studies.common import markdown, replace_block
-from tests.benchmarks import classes, dml, estimator, ppi, rts, solvers, sweep, wang, whole_process
+from tests.benchmarks import (
+    classes,
+    dml,
+    estimator,
+    ppi,
+    rts,
+    several,
+    solvers,
+    sweep,
+    wang,
+    whole_process,
+)
 
 PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
 
@@ -81,7 +92,15 @@ def main():
 
     tables = {
         "targets": lambda: measured(
-            "targets", [*ppi.CASES, *solvers.CASES, *wang.CASES, *classes.CASES, *estimator.CASES]
+            "targets",
+            [
+                *ppi.CASES,
+                *solvers.CASES,
+                *several.CASES,
+                *wang.CASES,
+                *classes.CASES,
+                *estimator.CASES,
+            ],
         ),
         "splitting": lambda: measured("splitting", [*rts.CASES, *dml.CASES]),
         "sweep": lambda: sweep.condensed(measured("sweep", sweep.CASES)),
