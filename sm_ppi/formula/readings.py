@@ -103,10 +103,8 @@ class Reading:
                 f"{factor.code!r} mixes {gold!r} with other columns, so it cannot use the "
                 "probabilities of its classes. Write it as an interaction, or predict the classes."
             )
-        self.classes, self.fences = (
-            classes_of(gold, chances, labeled),
-            fences(labeled, chances.values()),
-        )
+        self.classes = classes_of(gold, chances, labeled)
+        self.fences = fences(labeled, chances.values())
         codes = self.classes.encode(self.classes.values(labeled))
         examples = labeled.take(np.unique(codes, return_index=True)[1]).reset_index(drop=True)
         self.of_classes = as_columns(factor, factor.encode(factor.values(examples)))[:]

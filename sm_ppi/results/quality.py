@@ -1,5 +1,6 @@
 """What each prediction is worth alone, and what their combination is worth."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -49,21 +50,13 @@ def _of_one(sample: Sample) -> Iterator[Row]:
         columns = zip(*(values.reshape(len(gold), -1).T for values in pair), strict=True)
         fits = [_alone(sample, truth, controls, own) for truth, own in columns]
         weight = np.mean([fit.slopes[-1] for fit in fits])
-        yield ", ".join(_sources(sample, title)), title, fits, float(weight), missing
+        yield ", ".join(_sources(about.predicted, title)), title, fits, float(weight), missing
 
 
-def _sources(sample: Sample, title: str) -> list[str]:
-    """The predictions behind the outcome or a column of the design."""
-    about = sample.about
-    if len(about.predicted) == 1 or about.layout is None:
-        return list(about.predicted.values())
-    factors = [
-        f for code, f in about.layout.factors.items() if code in title and title != about.outcome
-    ]
-    used = {name for factor in factors for name in factor.columns}
-    return [
-        own for gold, own in about.predicted.items() if (gold in used if used else gold in title)
-    ]
+def _sources(predicted: dict[str, str], title: str) -> list[str]:
+    """The predictions of the gold columns that the outcome or a column of the design names."""
+    named = [gold for gold in predicted if re.search(rf"(?<!\w){re.escape(gold)}(?!\w)", title)]
+    return [predicted[gold] for gold in named or predicted]
 
 
 def _of_several(sample: Sample) -> Iterator[Row]:

@@ -34,10 +34,11 @@ def refuse_giveaways(
     truths |= {t.code: t.gold[:, 0] for t in sample.predictors.targets if t.gold.shape[1] == 1}
     patterns = {name: _Pattern(values) for name, values in truths.items()}
     predictions = {name for own in sample.about.combined.values() for name in own}
-    doubts, gaps = [], {}
+    doubts, gaps, chances = [], {}, sample.label_prob
+    stands_for = np.ones(len(sample.gold)) if chances is None else 1 / chances - 1 + 1e-12
     for name, parts in columns.items():
         labeled, others = _numbers(*parts)
-        _refuse_marks(name, labeled, others, _is_numeric(parts[0]))
+        _refuse_marks(name, labeled, others, _is_numeric(parts[0]), stands_for)
         if np.isnan(labeled).any() or np.isnan(others).any():
             gaps[name] = np.isnan(labeled), np.isnan(others)
         for title, pattern in patterns.items():
@@ -132,23 +133,25 @@ def _is_linear(gold: np.ndarray, column: np.ndarray) -> bool:
     return bool(1 - np.corrcoef(gold, column)[0, 1] ** 2 < _ROUNDING**2)
 
 
-def _refuse_marks(name: str, labeled: np.ndarray, others: np.ndarray, is_numeric: bool) -> None:
+def _refuse_marks(
+    name: str, labeled: np.ndarray, others: np.ndarray, is_numeric: bool, stands_for: np.ndarray
+) -> None:
+    """Each labeled row ``stands_for`` so many of the others."""
     if min(len(labeled), len(others)) < _FEWEST_ROWS:
         return
     gaps, other_gaps = np.isnan(labeled), np.isnan(others)
-    if abs(gaps.mean() - other_gaps.mean()) > _NEARLY_ALL:
+    if abs(np.average(gaps, weights=stands_for) - other_gaps.mean()) > _NEARLY_ALL:
         raise ValueError(
             f"{name!r} gives away whether a row is labeled: it is missing in {gaps.mean():.0%} of "
             f"the labeled rows and {other_gaps.mean():.0%} of the others. Leave it out, or measure "
             "it in the same way on all rows."
         )
-    labeled, others = labeled[~gaps], others[~other_gaps]
+    labeled, others, stands_for = labeled[~gaps], others[~other_gaps], stands_for[~gaps]
     if min(len(labeled), len(others)) < _FEWEST_ROWS:
         return
-    low, high = labeled.min(), labeled.max()
-    is_apart = is_numeric and (others.max() < low or others.min() > high)
-    for one, rest in ((labeled, others), (others, labeled)):
-        is_apart |= not np.ptp(one) and np.mean(rest != one[0]) > _NEARLY_ALL
+    is_apart = is_numeric and (others.max() < labeled.min() or others.min() > labeled.max())
+    for one, rest, weights in ((labeled, others, None), (others, labeled, stands_for)):
+        is_apart |= not np.ptp(one) and np.average(rest != one[0], weights=weights) > _NEARLY_ALL
     if is_apart:
         raise ValueError(
             f"{name!r} gives away whether a row is labeled: its values on the labeled rows are "

@@ -21,7 +21,7 @@ from sm_ppi.sampling.predictors import COMBINATION, Inputs, Predictors, Target
 from sm_ppi.sampling.sample import Sample
 from sm_ppi.tables.columns import names
 
-MOST_PREDICTIONS = 200  # a longer list holds values, not names
+MOST_PREDICTIONS = 200
 
 
 def plan_for(
@@ -61,6 +61,11 @@ def _listed(given: Any) -> list[Any]:
     """A gold column's predictions. What is no list of names is left for ``Plan`` to refuse."""
     if given is None:
         return []
+    if isinstance(given, list) and len(given) > MOST_PREDICTIONS and isinstance(given[0], str):
+        raise ValueError(
+            f"predicted lists {len(given):,} columns, and the limit is {MOST_PREDICTIONS}. Pass "
+            "the weaker ones as features=. If these are values, put them in data and name it."
+        )
     if isinstance(given, list | tuple | set | pd.Index | np.ndarray | pd.Series):
         each = sorted(given) if isinstance(given, set) else list(given[: MOST_PREDICTIONS + 1])
         if len(each) <= MOST_PREDICTIONS and all(isinstance(v, str | Mapping) for v in each):

@@ -9,12 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from sm_ppi import PPIGLM, PPIIV, PPIOLS, PPIQuantReg, WangOLS
+from sm_ppi import PPIGLM, PPIIV, PPIOLS, PPIMNLogit, PPIQuantReg, PPIShares, WangOLS
 from sm_ppi.numerics.ridge import ridge
 from sm_ppi.sampling.combined_columns import combined_columns
-from sm_ppi.sampling.from_frames import sample_from_frames
-from sm_ppi.sampling.options import Classes, Options
-from sm_ppi.sampling.several import plan_for
 
 ABC = ["a", "b", "c"]
 TOPICS = np.array(["health", "jobs", "tax"], dtype=object)
@@ -193,11 +190,9 @@ def test_a_gross_probability_counts_as_missing(prediction):
     assert_same(*(fit(["topic_a", prediction], data, "I(topic == 'tax') ~ 1") for data in tables))
 
 
-@pytest.mark.parametrize("in_cells", [False, True])
-def test_an_outcome_of_classes_gets_probabilities(in_cells):
-    options = Options(classes=Classes(in_cells=in_cells))
-    plan = plan_for("topic ~ year", DATA, ["topic_a", "topic_b", CHANCES], {}, options, False)
-    sample = sample_from_frames(plan, [DATA], options)
+@pytest.mark.parametrize("model", [PPIMNLogit, PPIShares])
+def test_an_outcome_of_classes_gets_probabilities(model):
+    sample = model.from_formula("topic ~ year", DATA, ["topic_a", "topic_b", CHANCES]).fit().sample
     assert_allclose(sample.unlabeled.collect().endog.sum(axis=1), 1)
     hits = np.mean(sample.proxy.endog.argmax(axis=1) == sample.gold.endog.argmax(axis=1))
     assert hits > np.mean(DATA["topic_a"][:200] == DATA["topic"][:200]) + 0.03
@@ -229,6 +224,13 @@ def test_saved_results_refit_with_other_clusters(tmp_path):
     assert_array_equal(
         loaded.prediction_quality["weight"], fit(features="f").prediction_quality["weight"]
     )
+
+
+def test_a_stratum_that_is_wholly_labeled_is_no_giveaway():
+    data = judged(n_labels=2000).assign(flag=lambda d: 1.0 * (d.index < 190))
+    data["chance"] = np.where(data["flag"], 1, 15 / 1810)
+    data["y"] = data["y"].where(data.index < 205)
+    assert fit(data=data, features="flag", label_prob="chance").n_labeled == 205
 
 
 IS_LABELED = DATA["y"].notna()
@@ -277,6 +279,7 @@ def test_giveaways_are_refused_by_name(leak, formula, message):
         ),
         ({"predicted": ["a", "y"]}, "both as a gold column and as a prediction"),
         ({"predicted": {"y": []}}, "nothing predicts 'y'"),
+        ({"predicted": ["a"] * 201}, "the limit is 200"),
         ({"predicted": DATA["a"]}, "expected the name of a column"),
     ],
 )

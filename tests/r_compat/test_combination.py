@@ -5,7 +5,7 @@ import pytest
 from sklearn.tree import DecisionTreeRegressor
 
 from r_compat import cross_check
-from sm_ppi import PPIGLM, PPIOLS
+from sm_ppi import PPIGLM, PPIOLS, PPIMNLogit, PPIShares
 from tests.models.test_several import ABC, DESIGNS, fit, judged
 from tests.r_compat.studies import assert_passes
 
@@ -24,6 +24,8 @@ def test_r_recomputes_the_combination(design):
 
 
 def test_other_models_and_methods():
+    for model in (PPIMNLogit, PPIShares):
+        assert_passes(model.from_formula("topic ~ 1", DATA, ["topic_a", "topic_b"]).fit())
     assert_passes(PPIOLS.from_formula(data=DATA, **DESIGNS["factor"]).fit(cov_type="HC0"))
     assert_passes(PPIGLM.from_formula("high ~ z", DATA, ABC, features="f").fit("ppi"))
     assert_passes(PPIOLS.from_formula("y ~ z", DATA, ABC, absorb="year").fit())
