@@ -5,6 +5,7 @@ import numpy as np
 from sm_ppi.dml.sample import Sample
 from sm_ppi.dml.subsamples import LEAST_ROWS_PER_FOLD
 from sm_ppi.dml.variables import Columns, Variables
+from sm_ppi.numerics.linalg import whitening
 from sm_ppi.sampling.design import MIN_CLUSTERS
 
 LEAST_ROWS_TO_CALIBRATE = 50
@@ -16,6 +17,11 @@ def check_variables(variables: Variables, controls: np.ndarray) -> None:
     if not np.ptp(controls, axis=0).any():
         raise ValueError(
             "there are no controls that vary to adjust for. Name some, or use statsmodels' OLS."
+        )
+    if (is_empty := np.isnan(variables.controls.values).all(axis=0)).any():
+        raise ValueError(
+            f"the control {variables.controls.names[is_empty.argmax()]!r} is missing in every row. "
+            "Fill it in, or leave it out."
         )
     controls = controls[:, : len(variables.controls.names)]
     treatment, instruments = variables.treatment, variables.instruments
@@ -41,6 +47,8 @@ def check_variables(variables: Variables, controls: np.ndarray) -> None:
                 f"{lead}the control {variables.controls.names[copies.argmax()]!r} is the {role} "
                 f"{name!r} again, up to units. Drop it from the controls."
             )
+    if instruments is not None and len(instruments.names) > 1:  # refuses collinear ones by name
+        whitening(instruments.values - instruments.values.mean(axis=0), None, instruments.names)
 
 
 def _perfectly_correlated(values: np.ndarray, centered: np.ndarray) -> np.ndarray:

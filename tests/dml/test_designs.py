@@ -171,6 +171,8 @@ def test_missing_controls_go_to_a_learner_that_takes_them():
     assert (kept.nobs, kept.model.n_incomplete) == (1000, 252)
     assert abs(kept.params["d"] - 1) < 3 * kept.bse["d"]
     assert DML(data.y, data.d, data[["x1", "x2", "site"]]).kept.all()
+    with pytest.raises(ValueError, match="'x2' is missing in every row"):
+        DML(data.y, data.d, data[["x1"]].assign(x2=np.nan))
     dropped = fit(data, controls="x1 + x2 + site", learner=LinearRegression())
     assert dropped.n_dropped == 252
     complete = fit(data.dropna(), controls="x1 + x2 + site")
@@ -233,6 +235,7 @@ DATA = draw(designs.instrumented).assign(
         ("one outcome and one treatment", {"formula": "y ~ x1 + [d ~ z]"}),
         ("instrument itself", {"formula": "y ~ [d ~ z + z:d]"}),
         ("'x1', which is the instrument", {"formula": "y ~ [d ~ x1]"}),
+        ("collinear with 'z'", {"formula": "y ~ [d ~ z + I(2 * z)]"}),
         ("there are 3 arms", {"formula": "y ~ arm", "score": "att"}),
         ("arm that is in only 2 rows", {"data": DATA.assign(d=DATA.arm.mask(DATA.index < 2, "z"))}),
         ("'z' is negative", {"weights": "z"}),
