@@ -193,29 +193,6 @@ def bonus_model(learner=None):
     return DML.from_formula("np.log(inuidur1) ~ tg", data, controls, learner)
 
 
-def seed_table(study):
-    model = bonus_model()
-
-    def run(options, rng):
-        fit = model.fit(**options, rng=rng, progress=False)
-        return fit.params.iloc[0], fit.bse.iloc[0]
-
-    rows = []
-    plain = {"n_repeats": 1, "calibration": None}
-    for name, options in (("One plain cross-fit", plain), ("Default", {})):
-        estimates, bse = np.transpose(study.repeat(name, partial(run, options), 10, quick_runs=2))
-        rows.append(
-            {
-                "Fit": name,
-                "Mean estimate": f"{estimates.mean():.4f}",
-                "SD over seeds": f"{estimates.std(ddof=1):.5f}",
-                "Mean SE": f"{bse.mean():.4f}",
-                "Range of the SE, over its mean": f"{np.ptp(bse) / bse.mean():.1%}",
-            }
-        )
-    return pd.DataFrame(rows)
-
-
 def bonus_peer(n_repeats):
     """DoubleML on the same rows and folds, with scikit-learn's default forests."""
     import doubleml
@@ -227,20 +204,27 @@ def bonus_peer(n_repeats):
     return doubleml.DoubleMLPLR(data, *forests, n_folds=5, n_rep=n_repeats)
 
 
-def speed_table():
-    def cpu_seconds(call):
-        start = time.process_time()
-        call()
-        return time.process_time() - start
-
-    ours = cpu_seconds(lambda: bonus_model().fit(rng=0, progress=False))
-    peer = 15 * cpu_seconds(bonus_peer(n_repeats=2).fit)
-    row = {"DML (CPU s)": f"{ours:.1f}", "DoubleML (CPU s)": f"{peer:.0f}", "Ratio": ours / peer}
+def bonus_table():
+    start = time.process_time()
+    fit = bonus_model().fit(rng=0, progress=False)
+    middle = time.process_time()
+    bonus_peer(n_repeats=2).fit()
+    ours, peer = middle - start, 15 * (time.process_time() - middle)
+    row = {
+        "Estimate": f"{fit.params.iloc[0]:.4f}",
+        "SE": f"{fit.bse.iloc[0]:.4f}",
+        "Uncorrected SE": f"{fit.bse_uncorrected.iloc[0]:.4f}",
+        "SD of one cross-fit": f"{fit.repeat_estimates.std(ddof=1):.5f}",
+        "SD of the mean": f"{fit.split_sd:.5f}",
+        "CPU seconds": f"{ours:.0f}",
+        "DoubleML's": f"{peer:.0f}",
+        "Ratio": ours / peer,
+    }
     return pd.DataFrame([row])
 
 
 def main(argv=None):
-    study = Study("dml", argv, parts=(*TABLES, "confounding", "designs", "seeds", "speed"))
+    study = Study("dml", argv, parts=(*TABLES, "confounding", "designs", "bonus"))
     for name in study.parts:
         if name in TABLES:
             rows = [cell.row(study) for cell in TABLES[name]]
@@ -250,7 +234,7 @@ def main(argv=None):
         elif name == "designs":
             study.table(name, pd.DataFrame([design_row(study, each) for each in designs.DESIGNS]))
         elif REAL_DATA:
-            study.table(name, seed_table(study) if name == "seeds" else speed_table())
+            study.table(name, bonus_table())
         else:
             print(f"No {name} table: set SM_PPI_DATA to the folder that holds penn_bonus.csv.")
 
