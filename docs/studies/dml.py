@@ -15,6 +15,7 @@ from docs.studies import dml_designs as designs
 from docs.studies.common import REAL_DATA, Study
 from sm_ppi import DML
 from sm_ppi.datasets import curved_confounding, linear_confounding
+from sm_ppi.learning.default_stack import Splines
 
 N_RUNS = 1000
 EFFECT = 1.0
@@ -146,10 +147,12 @@ def design_row(study, name):
 
     def run(options, rng):
         data = design.draw(rng)
-        fit = quiet_fit(design.model_of(data), **options, **design.fit, rng=rng)
+        # The default's best candidate on these smooth designs, at a sixth of the stack's cost.
+        learner = {"stack": Splines(), "treatment": Splines(is_binary=data["d"].nunique() <= 3)}
+        fit = quiet_fit(design.model_of(data, learner), **options, **design.fit, rng=rng)
         alone = np.nan
         if name == "Predicted outcome":
-            model = DML.from_formula("y ~ d", data, "x1 + x2")
+            model = DML.from_formula("y ~ d", data, "x1 + x2", learner)
             alone = error_and_margin(quiet_fit(model, **options, rng=rng))[1][0]
         truth = np.eye(len(fit.params)), np.full(len(fit.params), EFFECT)
         ratio = (fit.bse / fit.bse_uncorrected).iloc[0]
@@ -205,10 +208,12 @@ def bonus_peer(n_repeats):
 
 
 def bonus_table():
+    forests = bonus_peer(n_repeats=2)
+    quiet_fit(bonus_model(), **ONE_CROSS_FIT)  # so that no import is timed
     start = time.process_time()
     fit = bonus_model().fit(rng=0, progress=False)
     middle = time.process_time()
-    bonus_peer(n_repeats=2).fit()
+    quiet_fit(forests)
     ours, peer = middle - start, 15 * (time.process_time() - middle)
     row = {
         "Estimate": f"{fit.params.iloc[0]:.4f}",

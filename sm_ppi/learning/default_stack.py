@@ -44,17 +44,18 @@ class Splines:
         self.is_binary = is_binary
 
     def fit(self, controls: np.ndarray, target: np.ndarray, sample_weight: Any = None) -> Self:
-        self._find_features(controls, target, sample_weight)
+        features = self._find_features(controls, target, sample_weight)
         spline = self.kinds[self.is_binary](self.clusters)
-        self.spline_: Any = spline.fit(self._features(controls), target, sample_weight)
+        self.spline_: Any = spline.fit(features, target, sample_weight)
         return self
 
     def predict(self, controls: np.ndarray) -> np.ndarray:
         features, spline = self._features(controls), self.spline_
         return spline.predict_proba(features)[:, 1] if self.is_binary else spline.predict(features)
 
-    def _find_features(self, controls: np.ndarray, target: np.ndarray, weights: Any) -> None:
-        pass
+    def _find_features(self, controls: np.ndarray, target: np.ndarray, weights: Any) -> np.ndarray:
+        """Learn the features, and return those of the training rows."""
+        return controls
 
     def _features(self, controls: np.ndarray) -> np.ndarray:
         return controls
@@ -69,11 +70,12 @@ class Lines(Splines):
 class IndexCurve(Splines):
     """A curve in the linear prediction, which as products would take a term for every pair."""
 
-    def _find_features(self, controls: np.ndarray, target: np.ndarray, weights: Any) -> None:
+    def _find_features(self, controls: np.ndarray, target: np.ndarray, weights: Any) -> np.ndarray:
         index = LineRidge(self.clusters).fit(controls, target, weights).predict(controls)[:, None]
         # To the first line the curve was noise, so the line is fitted again without it.
         bend = SplineRidge(self.clusters).fit(index, target, weights).predict(index) - index[:, 0]
         self.line_ = LineRidge(self.clusters).fit(controls, target - bend, weights)
+        return self._features(controls)
 
     def _features(self, controls: np.ndarray) -> np.ndarray:
         return self.line_.predict(controls)[:, None]
@@ -85,7 +87,7 @@ class TreeRules(Splines):
     Boosting alone shrinks a step and makes a staircase of a slope, and both leave confounding.
     """
 
-    def _find_features(self, controls: np.ndarray, target: np.ndarray, weights: Any) -> None:
+    def _find_features(self, controls: np.ndarray, target: np.ndarray, weights: Any) -> np.ndarray:
         error = target - LineRidge(self.clusters).fit(controls, target, weights).predict(controls)
         self.trees_ = _Trees(
             controls,
@@ -96,9 +98,13 @@ class TreeRules(Splines):
             learning_rate=0.7,
             min_gain_to_split=LEAST_GAIN,
         )
-        self.distinct_ = distinct_columns(self._leaves(controls))
+        leaves = self._leaves(controls)
+        self.distinct_ = distinct_columns(leaves)
+        return np.hstack([controls, leaves[:, self.distinct_]])
 
     def _leaves(self, controls: np.ndarray) -> np.ndarray:
+        if not self.trees_.has_split:
+            return np.ones((len(controls), 1), bool)
         leaves = self.trees_.predict(controls, pred_leaf=True).reshape(len(controls), -1, 1)
         return (leaves == np.arange(RULE_LEAVES)).reshape(len(controls), -1)
 
@@ -142,22 +148,26 @@ class _Trees:
 
         n_bins = int(np.clip(len(target) / 10, 255, 2047))  # a coarse bin would misplace a step
         step = max(len(target) // (4 * n_bins), 1)
-        self.knots = [np.unique(column[::step]) for column in np.sort(controls, axis=0).T]
+        ordered = np.sort(controls.T, axis=1)[:, ::step]
+        self.knots = [own[np.r_[True, own[1:] != own[:-1]]] for own in ordered]
         settings |= {
             "min_data_in_leaf": LEAST_LEAF,
             "max_bin": n_bins,
             "min_data_in_bin": 1,
             "feature_pre_filter": False,
-            "force_col_wise": True,
+            "force_row_wise": True,
+            "metric": "None",
             "num_threads": 1,
             "verbose": -1,
         }
         weights = None if weights is None else in_effective_rows(weights, len(target))
         data = lightgbm.Dataset(self._places(controls), target, weight=weights, params=settings)
         self.booster = lightgbm.Booster(settings, data)
+        self.has_split = False
         for _ in range(n_trees):
             if self.booster.update():  # no split is left
                 break
+            self.has_split = True
 
     def predict(self, controls: np.ndarray, pred_leaf: bool = False) -> Any:
         return self.booster.predict(self._places(controls), pred_leaf=pred_leaf, num_threads=1)
