@@ -93,13 +93,13 @@ def run_once(rng, draw, build, is_clustered):
         return None
     if not hasattr(results, "shares"):
         limits, gain = results.conf_int(), np.sqrt(results.effective_labels / N_LABELS)
-        return limits, np.ptp(limits, axis=1) * gain, np.nan
+        return limits, np.ptp(limits, axis=1) * gain
     counts = data.groupby("cell")["y"].value_counts(sort=False).unstack().to_numpy()
     with np.errstate(all="ignore"):
         low, high = proportion_confint(counts, counts.sum(axis=1, keepdims=True), method="wilson")
     is_random = not is_clustered and "weight" not in data
     widths = (high - low).ravel() if is_random else np.full(counts.size, np.nan)
-    return results.conf_int(), widths, results.test_equal().pvalue
+    return results.conf_int(), widths
 
 
 def measured(study, name, draw, build, is_clustered=False):
@@ -117,15 +117,13 @@ def measured(study, name, draw, build, is_clustered=False):
     runs = study.repeat(
         name, partial(run_once, draw=draw, build=build, is_clustered=is_clustered), N_RUNS
     )
-    limits, widths, pvalues = map(np.array, zip(*filter(None, runs), strict=True))
+    limits, widths = map(np.array, zip(*filter(None, runs), strict=True))
     coverage = ((limits[..., 0] <= truth) & (truth <= limits[..., 1])).mean(axis=0)
     ratios = (np.ptp(limits, axis=2) / widths).ravel()
     ratios = ratios[~np.isnan(ratios)]
     row = {"design": name, "least coverage": coverage.min(), "mean coverage": coverage.mean()}
     row["median width"] = np.median(ratios) if len(ratios) else np.nan
-    if isinstance(model, PPIShares):
-        return row | {"test_equal rejects": np.mean(pvalues < 0.05)}
-    return row | {"refused": runs.count(None)}
+    return row if isinstance(model, PPIShares) else row | {"refused": runs.count(None)}
 
 
 def shares(study):
@@ -144,6 +142,38 @@ def shares(study):
     for name, (given, n_cells, accuracy, options) in designs.items():
         draw = partial(cells, shares=given, n_cells=n_cells, accuracy=accuracy, **options)
         yield measured(study, name, draw, build, "n_firms" in options)
+
+
+def errs_in_one_cell(rng, n_rows):
+    """Equal shares. Predictions are exact but in the smallest cell, where labels may miss it."""
+    data = cells(rng, n_rows, [0.5, 0.3, 0.2], 4, 1.0, tilt=0)
+    is_wrong = (data["cell"] == 0) & (data["y"] == 0) & (rng.random(n_rows) < 0.16)
+    return data.assign(guess=data["guess"].mask(is_wrong, 2))
+
+
+def rejections(rng, draw):
+    data = labeled(draw(rng, N_ROWS), rng)
+    results = fitted(partial(PPIShares.from_formula, "y ~ cell"), data, "firm" in data)
+    alone = results.model.fit("labeled", cov_kwds={"groups": "firm"} if "firm" in data else None)
+    return results.test_equal().pvalue < 0.05, alone.test_equal().pvalue < 0.05
+
+
+def equality(study):
+    even = partial(cells, shares=[0.5, 0.3, 0.2], n_cells=3, accuracy=0.85, tilt=0)
+    designs = {
+        "equal": even,
+        "equal, errors in one cell": errs_in_one_cell,
+        "equal, 10 classes in 15 cells": partial(even, shares=1 / np.arange(1, 11), n_cells=15),
+        "equal, 20 clusters": partial(even, n_firms=20),
+        "equal, weights and label_prob": partial(even, is_weighted=True),
+        "unequal": partial(even, tilt=0.3),
+        "unequal, rare classes": partial(
+            even, shares=[0.7, 0.25, 0.04, 0.01], accuracy=0.98, tilt=0.5
+        ),
+    }
+    for name, draw in designs.items():
+        tuned, alone = np.mean(study.repeat(name, partial(rejections, draw=draw), 400), axis=0)
+        yield {"shares": name, "rejects": tuned, "with labels alone": alone}
 
 
 def models(study):
@@ -172,7 +202,7 @@ def models(study):
 
 
 def main(argv=None):
-    parts = {"shares": shares, "models": models}
+    parts = {"shares": shares, "equality": equality, "models": models}
     study = Study("classes", argv, tuple(parts))
     for name in study.parts:
         study.table(name, pd.DataFrame(parts[name](study)))

@@ -74,7 +74,6 @@ def differences(results: Any, across: Any, method: str, alpha: float) -> pd.Data
 def equality_test(results: Any, across: Any) -> ContrastResults:
     """Pearson's statistic, with Rao and Scott's second-order correction."""
     spread, shares = results.spread, results._table
-    blocks = spread.within + adding_to_zero(spread.beyond_labels(shares))
     at = np.flatnonzero(spread.precision.df > 0)
     strata = np.unique(strata_of(results.model.cells, across)[at], return_inverse=True)[1]
     if len(at) <= (count := int(strata.max(initial=-1)) + 1):
@@ -90,10 +89,17 @@ def equality_test(results: Any, across: Any) -> ContrastResults:
         sums = sums_by(strata, count, values.reshape(len(values), -1), weights)
         return sums.reshape(count, *values.shape[1:])
 
-    # Half a label's worth at least, lest a share near zero take all the weight.
-    common = pooled(shares[at])[strata]
-    scales = np.sqrt(sizes[:, None] / np.maximum(common, 0.5 / totals[:, None]))
-    blocks = scales[..., None] * blocks[at] * scales[:, None]
+    # Luck in a sum of squares grows as the root of their number, as does the guard against it.
+    n_free = (len(at) - count) * (shares.shape[1] - 1)
+    unseen = spread.beyond_labels(shares)[at] / np.sqrt(n_free)
+    blocks, common = spread.within[at] + adding_to_zero(unseen), pooled(shares[at])[strata]
+    # For labels alone this is Pearson's divisor, the common share. It is at least half a label.
+    of_label, least = (
+        pooled(sizes[:, None] * (spread.seen[at] + unseen))[strata],
+        0.5 / totals[:, None],
+    )
+    scales = np.sqrt(sizes[:, None] / np.maximum(of_label / np.maximum(1 - common, least), least))
+    blocks = scales[..., None] * blocks * scales[:, None]
     shared = scales[..., None] * (spread.shared[at] - pooled(spread.shared[at])[strata])
     flat = shared.reshape(scales.size, -1)
     mean = (1 - weights) @ np.einsum("ckk->c", blocks) + np.vdot(flat, flat)
@@ -101,7 +107,7 @@ def equality_test(results: Any, across: Any) -> ContrastResults:
     squares += np.sum((flat.T @ flat) ** 2) + 2 * np.vdot(shared, blocks @ shared)
     statistic = np.sum((scales * (shares[at] - common)) ** 2)
     if mean < 1e-12:  # each cell has one class only
-        mean = squares = (len(at) - count) * (shares.shape[1] - 1)
+        mean = squares = n_free
     df = mean**2 / squares
     left = min(results.df_resid, spread.precision.df[at].sum())
     return ContrastResults(F=statistic / mean, df_num=df, df_denom=df * left)
