@@ -107,7 +107,14 @@ class ClassOutcome(Grouping):
             return
         numbers = as_floats(guesses.dropna(), str(guesses.name))
         is_between = (numbers % 1 != 0) & ~pd.Series(numbers).isin(self.levels).to_numpy()
-        if not is_between.any() or not (self.is_column or self.is_cast):
+        if not is_between.any():
+            return
+        if not (self.is_column or self.is_cast):  # a term such as I(topic == "tax")
+            is_chance = self.levels == (False, True) and numbers.min() >= 0 and numbers.max() <= 1
+            rows = pd.DataFrame(dict.fromkeys(self.columns, numbers[is_between]))
+            self.is_on_scale = (
+                is_chance and len(self.columns) == 1 and len(self.values(rows).seen) == 1
+            )
             return
         if not all(isinstance(level, int | float) for level in self.levels):
             raise ValueError(

@@ -23,6 +23,9 @@ def probability_columns(table: Any, gold: pd.Series, name: str) -> dict[Any, Any
         keys = [by_text.get(str(key).removesuffix(".0"), key) for key in table.columns]
         if {*keys} & {*classes}:
             return dict(zip(keys, columns, strict=True))
+        within = [[by_text[text] for text in by_text if text in str(key)] for key in keys]
+        if sorted(within, key=str) == sorted(([level] for level in classes), key=str):  # p_tax
+            return {level: column for (level,), column in zip(within, columns, strict=True)}
     if len(columns) != len(classes):
         raise ValueError(
             f"the predictions have {len(columns)} columns, but {name!r} has {len(classes)} "

@@ -52,7 +52,7 @@ def test_every_form_gives_indicators(data, gold, predicted, streams):
 
 def test_arrays_take_classes_or_a_matrix(data):
     named = pd.get_dummies(data.guess).iloc[:, ::-1]
-    for predicted in (data.guess, np.eye(3)[data.code_hat], named):
+    for predicted in (data.guess, np.eye(3)[data.code_hat], named, named.add_prefix("p_")):
         sample = reader()(data.topic, data.x, predicted).sample
         np.testing.assert_array_equal(gather(sample.all_rows).endog, np.eye(3)[data.code_hat])
 
@@ -66,6 +66,11 @@ def test_missing_predictions_are_filled_with_probabilities(data):
 def test_a_prediction_between_two_classes_is_split(data):
     sample = reader().from_formula("code ~ x", data.assign(code_hat=1.25), "code_hat").sample
     np.testing.assert_allclose(sample.proxy.endog[0], [0, 0.75, 0.25])
+
+
+def test_a_comparison_takes_its_probability(data):
+    model = reader().from_formula("I(topic == 'tax') ~ x", data.assign(p=0.3), "p")
+    np.testing.assert_allclose(model.sample.proxy.endog[0], [0.7, 0.3])
 
 
 def test_cells_hold_the_places_of_levels(data):
