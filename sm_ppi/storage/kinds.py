@@ -66,7 +66,7 @@ KINDS = {
 
     "multinomial results": Kind(".results.classes.MultinomialResults", _PPI),
     "ordered results": Kind(".results.classes.OrderedResults", _PPI),
-    "shares results": Kind(".results.shares.SharesResults", "model params spread nobs df_resid df_model use_t cov_type equation settings method sample=_sample n_clusters shrinkage warning"),
+    "shares results": Kind(".results.shares.SharesResults", "model params spread nobs df_resid df_model use_t cov_type equation settings method sample=_sample n_clusters shrinkage warning seed split_sd=seed_spread"),
     "multinomial model": Kind(".models.classes.PPIMNLogit", _PPI_MODEL, "_fitter"),
     "ordered model": Kind(".models.classes.PPIOrderedModel", f"{_PPI_MODEL} equation", "_fitter"),
     "shares model": Kind(".models.shares.PPIShares", f"{_PPI_MODEL} equation *levels", "_fitter"),
