@@ -198,7 +198,7 @@ def width_ratios(draw, rng):
 def widths(study):
     designs = LINEAR | (REAL_LINEAR if REAL_DATA else {})
     rows = [
-        [name, *np.median(study.repeat(name, partial(width_ratios, draw), 20, 1), axis=0)]
+        [name, *np.median(study.repeat(name, partial(width_ratios, draw), 9, 1), axis=0)]
         for name, draw in designs.items()
     ]
     return pd.DataFrame(rows, columns=["Design", "Intercept", "Slope"])
@@ -239,21 +239,21 @@ def holds_jointly(draw, truth, rng):
 def jointly(study):
     designs = {"16 equal systems": tied_systems}
     if REAL_DATA:
-        aspects = ("coherence", "consistency")
-        designs |= {f"SummEval, {aspect}": partial(summeval, aspect) for aspect in aspects}
+        designs["SummEval, coherence"] = partial(summeval, "coherence")
     rows = []
     for name, draw in designs.items():
         truth = draw(None).groupby("system")["y"].mean().to_numpy()
-        runs = study.repeat(name, partial(holds_jointly, draw, truth), 1000)
-        rows.append([name, *np.mean(runs, axis=0)])
+        n_runs = 300 if draw is tied_systems else 1000
+        runs = study.repeat(name, partial(holds_jointly, draw, truth), n_runs)
+        rows.append([name, len(runs), *np.mean(runs, axis=0)])
     columns = ["Intervals hold", "Width over Bonferroni's", "Rank sets hold", "Ranks in a set"]
-    return pd.DataFrame(rows, columns=["Design", *columns, "By Bonferroni"])
+    return pd.DataFrame(rows, columns=["Design", "Runs", *columns, "By Bonferroni"])
 
 
 def main(argv=None):
     parts = {
         "estimands": lambda study: coverage(study, ESTIMANDS, 1000),
-        "harder": lambda study: coverage(study, HARDER | (REAL if REAL_DATA else {}), 300),
+        "harder": lambda study: coverage(study, HARDER | (REAL if REAL_DATA else {}), 100),
         "widths": widths,
         "jointly": jointly,
     }

@@ -73,7 +73,8 @@ class Transformation:
         values, spreads = self.at(self.params), gradient @ root
         errors = np.linalg.norm(spreads, axis=1)
         curved = np.zeros(len(values), dtype=bool)
-        for at in np.flatnonzero(errors > 0):
+        rounding = 1e-7 * np.abs(gradient) @ np.linalg.norm(root, axis=1)  # as in a sum of shares
+        for at in np.flatnonzero(errors > rounding):
             move = 2 * root @ spreads[at] / errors[at]
             rises = [sign * (self._far(self.params + sign * move) - values)[at] for sign in (1, -1)]
             curved[at] = not np.all(np.abs(np.array(rises) / (2 * errors[at]) - 1) < 1)

@@ -6,7 +6,7 @@ from scipy import special
 from sm_ppi.numerics.linalg import row_norms
 
 _DRAWS = 4096
-_MOST_SIMULATED = 10_000  # one-sided tests; Sidak's bound serves beyond
+_MOST_ESTIMATES, _MOST_PAIRS = 500, 5000  # to simulate; Sidak's bound serves beyond
 
 
 def symmetric_root(root: np.ndarray) -> np.ndarray:
@@ -24,8 +24,8 @@ def sidak(alpha: float, count: int) -> float:
     return float(-np.expm1(np.log1p(-alpha) / max(count, 1)))
 
 
-def is_simulated(n_two_sided: int) -> bool:
-    return 1 < n_two_sided <= _MOST_SIMULATED // 2
+def is_simulated(n_pairs: int) -> bool:
+    return 1 < n_pairs <= _MOST_PAIRS
 
 
 def shared_tail(directions: np.ndarray, alpha: float) -> float:
@@ -54,7 +54,7 @@ def shared_tail(directions: np.ndarray, alpha: float) -> float:
 def shared_alpha(root: np.ndarray, alpha: float) -> float:
     """The rate for each interval of estimates with covariance ``root @ root.T``, all to hold."""
     least = sidak(alpha, len(root))
-    if not is_simulated(len(root)):
+    if not 1 < len(root) <= _MOST_ESTIMATES:
         return least
     directions = unit_rows(symmetric_root(unit_rows(root)))
     return max(2 * shared_tail(np.vstack([directions, -directions]), alpha), least)

@@ -84,6 +84,7 @@ def test_a_second_batch_of_classes_goes_to_the_rows_aimed_at():
     assert (FULL["f"][batch.selected] > 0.5).mean() > 0.6  # of all rows, 0.3
 
 
+@pytest.mark.filterwarnings("error")
 def test_shares_are_ranked_and_transformed():
     results = PPIShares.from_formula("topic ~ 1", DATA, "llm").fit()
     assert results.transform(lambda b: np.sum(np.asarray(b))).params.item() == pytest.approx(1)
