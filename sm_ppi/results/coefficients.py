@@ -405,6 +405,11 @@ def _transformed(
     results.facts = fit._facts()
     results.notes = [note for note in fit._notes() if not note.startswith("eff. labels")]
     if is_bounded and not fit._is_discrete:
+        if steps := names[change.has_steps(gradient, errors) & np.isfinite(results.bse)].tolist():
+            raise ValueError(
+                f"{steps} is rounded, or jumps or turns sharply near the estimates, so its slope "
+                "gives no standard error. Return a smooth function, and round the results."
+            )
         is_curved = change.is_curved(gradient, fit.root) & np.isfinite(results.bse)
         if is_curved.any():
             warning = (

@@ -9,6 +9,9 @@ import numpy as np
 from sm_ppi.tables.returned import named_numbers
 
 _STEP = 1e-3  # of a coefficient's SE, or of its size if that is less
+_LONGER = 30  # steps, over which a smooth function keeps its slope
+_KINK = 0.05  # the share by which the slope may change
+_ROUNDING = 1e-9  # of a value: all that a constant, such as a sum of shares, moves by
 
 
 class NamedArray(np.ndarray):
@@ -47,11 +50,11 @@ class Transformation:
         except (ArithmeticError, ValueError):
             return np.full_like(self.at(self.params), np.nan)
 
-    def tangent(self, errors: np.ndarray) -> np.ndarray:
+    def tangent(self, errors: np.ndarray, length: float = 1) -> np.ndarray:
         """Central differences at two steps, extrapolated to none."""
         sizes = np.abs(self.params)
         errors = np.where(np.isfinite(errors) & (errors > 0), errors, np.where(sizes, sizes, 1))
-        steps = np.maximum(_STEP * np.clip(sizes, _STEP * errors, errors), 1e-9 * sizes)
+        steps = length * np.maximum(_STEP * np.clip(sizes, _STEP * errors, errors), 1e-9 * sizes)
 
         def slope(at: int, step: float) -> np.ndarray:
             above, below = self.params.copy(), self.params.copy()
@@ -74,12 +77,19 @@ class Transformation:
         errors = np.linalg.norm(spreads, axis=1)
         curved = np.zeros(len(values), dtype=bool)
         rounding = 1e-7 * np.abs(gradient) @ np.linalg.norm(root, axis=1)  # as in a sum of shares
-        for at in np.flatnonzero(errors > rounding):
+        for at in np.flatnonzero(errors > rounding + _ROUNDING * np.abs(values)):
             move = 2 * root @ spreads[at] / errors[at]
             rises = [sign * (self._far(self.params + sign * move) - values)[at] for sign in (1, -1)]
             curved[at] = not np.all(np.abs(np.array(rises) / (2 * errors[at]) - 1) < 1)
-        if (is_flat := ~gradient.any(axis=1)).any():  # a constant, or a step
-            for move in np.diag(2 * np.linalg.norm(root, axis=1)):
-                for sign in (1, -1):
-                    curved |= is_flat & (self._far(self.params + sign * move) != values)
         return curved
+
+    def has_steps(self, gradient: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """Whether each value is rounded, or jumps or turns sharply at the estimates."""
+        change = np.linalg.norm((self.tangent(errors, _LONGER) - gradient) * errors, axis=1)
+        values = self.at(self.params)
+        noise = _ROUNDING * np.abs(values)
+        steps = change > _KINK * np.linalg.norm(gradient * errors, axis=1) + noise
+        if (is_flat := ~gradient.any(axis=1)).any():  # a constant, or a step further off
+            for move in np.vstack([np.diag(2 * errors), np.diag(-2 * errors)]):
+                steps |= is_flat & (np.abs(self._far(self.params + move) - values) > noise)
+        return steps

@@ -47,11 +47,21 @@ def test_a_ratio_has_its_textbook_se_in_any_units(first, second):
     assert ratio.bse.item() == pytest.approx(expected, rel=1e-7)
 
 
+@pytest.mark.parametrize("digits", [1, 2, 3, 4])
+def test_a_rounded_function_is_refused(digits):
+    fit = made_up([1.03217, 0.61873], 0.1 * np.eye(2))
+    with pytest.raises(ValueError, match="is rounded"):
+        fit.transform(lambda b: round(b["b0"] * b["b1"], digits))
+    with pytest.raises(ValueError, match="jumps"):
+        fit.transform(lambda b: b["b1"] > 0.5)
+    shares = fit.transform(lambda b: (np.exp(b) / np.exp(b).sum()).sum())
+    assert shares.bse.item() == pytest.approx(0, abs=1e-9)
+
+
 def test_curved_and_undefined_functions_are_flagged():
     weak = made_up([1, 0.2], 0.1 * np.eye(2))
-    for function in (lambda b: b["b0"] / b["b1"], lambda b: b["b1"] > 0.1):
-        with pytest.warns(UserWarning, match="far from linear"):
-            assert "far from linear" in str(weak.transform(function).summary())
+    with pytest.warns(UserWarning, match="far from linear"):
+        assert "far from linear" in str(weak.transform(lambda b: b["b0"] / b["b1"]).summary())
     assert weak.transform(lambda b: [0, math.log(b["b0"])]).bse.tolist() == pytest.approx([0, 0.1])
     with pytest.raises(ValueError, match="not finite"):
         weak.transform(lambda b: b * np.nan)
