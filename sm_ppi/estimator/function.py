@@ -14,6 +14,8 @@ from sm_ppi.tables.returned import named_numbers, spelled
 
 _COPIES = 4
 _PROBES = 6
+_SUBSETS = 30
+_FAR = 2  # standard errors
 
 
 def takes_weights(function: Any, is_weighted: bool) -> bool:
@@ -178,6 +180,22 @@ class Estimator:
             raise ValueError(
                 f"the estimator takes weights, but {found[:5]} does not depend on them, which "
                 "would bias it. Use them, as np.average does."
+            )
+
+    def require_any_size(
+        self, gap: np.ndarray, spread: np.ndarray, at_random: Callable[[], np.ndarray]
+    ) -> None:
+        """Refuse a ``gap`` from the labeled rows to all rows that random rows as many show too."""
+        if not (is_far := (np.abs(gap) > _FAR * spread) & (spread > 0)).any():
+            return
+        gaps = np.array([at_random() for _ in range(_SUBSETS)])
+        usual = np.nanmean(gaps, axis=0)
+        is_usual = np.abs(usual) > np.maximum(np.abs(gap - usual), _FAR * np.nanstd(gaps, axis=0))
+        if found := np.array(self.names)[is_far & is_usual].tolist():
+            raise ValueError(
+                f"{found[:5]} depends on the number of rows, as a statistic within small groups "
+                "does, so the labeled rows and all rows do not estimate the same thing. Label "
+                "whole groups, and fit with cov_kwds={'groups': ...}."
             )
 
 

@@ -215,6 +215,13 @@ class PPIEstimator:
         is_smooth = replicates.varies & (replicates.step_errors == 0)
         estimator.require_averaging(gold, replicates.scale * is_smooth, rng)
 
+        def gap_at_random() -> np.ndarray:
+            rows = form.everyone.take(rng.choice(every_row, len(labeled), replace=False))
+            return form.on_all - estimator.attempt(rows)[0]
+
+        if not any(np.isin(ids, ids[labeled]).sum() == len(labeled) for ids in clusters):
+            estimator.require_any_size(gap, replicates.scale * is_smooth, gap_at_random)
+
         n_alterations = len(gold) * len({name for name, _ in mistakes})
         corrector = Corrector(replicates, bool(clusters), unmet_weight(sample), n_alterations)
         results = self._results(estimator, sample, corrector, n_boot)

@@ -211,3 +211,21 @@ def test_the_study_runs(capsys, monkeypatch):
     monkeypatch.setattr(estimands, "REAL_DATA", None)
     estimands.main(["--quick", "--only", "jointly"])
     assert "| 16 equal systems |" in capsys.readouterr().out
+
+
+def test_a_statistic_of_small_groups_needs_whole_groups_labeled():
+    rng = np.random.default_rng(0)
+    team = np.repeat(np.arange(500), 8)
+    y = rng.normal(size=4000)
+    data = pd.DataFrame({"team": team, "y": y, "y_hat": y + rng.normal(0, 0.5, 4000)})
+
+    def spread_of_means(rows):
+        return rows.groupby("team")["y"].mean().std()
+
+    def model(is_labeled):
+        return PPIEstimator(spread_of_means, data.assign(y=data["y"][is_labeled]), {"y": "y_hat"})
+
+    with pytest.raises(ValueError, match="depends on the number of rows"):
+        model(rng.random(4000) < 0.1).fit(50, rng=0)
+    fit = model(team % 10 == 0).fit(50, rng=0, cov_kwds={"groups": "team"})
+    assert fit.params.item() == pytest.approx(8**-0.5, abs=0.08)
