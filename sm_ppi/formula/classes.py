@@ -30,6 +30,11 @@ class Grouping(Factor):
     def values(self, frame: pd.DataFrame) -> Coded:
         value = self.evaluate(frame)
         if isinstance(value, CategoricalBox):
+            if value.contrast is not None:
+                raise ValueError(
+                    f"{self.code!r} has a contrast, which only a regressor can take. To set the "
+                    "base or the order, list the levels: C(name, levels=[...])."
+                )
             return self.coded(as_column(value.data, self.code), value.levels)
         return self.coded(as_column(value, self.code))
 

@@ -133,6 +133,13 @@ def test_the_base_class_and_units_do_not_matter():
     np.testing.assert_allclose(first.tvalues["tax"][1:], -second.tvalues["health"][1:], rtol=1e-6)
 
 
+def test_a_contrast_on_the_outcome_is_refused():
+    with pytest.raises(ValueError, match="list the levels"):
+        PPIMNLogit.from_formula("C(topic, Treatment('tax')) ~ x", DATA, "topic_hat")
+    model = PPIMNLogit.from_formula(f"C(topic, levels={list(TOPICS[::-1])}) ~ x", DATA, "topic_hat")
+    assert TOPICS[-1] not in model.fit().params
+
+
 def test_reversing_the_order_reverses_the_slopes():
     words = np.array(["", "bad", "fair", "good", "great"], dtype=object)
     worded = hidden(FULL.assign(stars=words[FULL["stars"]], stars_hat=words[FULL["stars_hat"]]))
