@@ -9,6 +9,7 @@ from sm_ppi.numerics.linalg import whitening
 from sm_ppi.sampling.design import MIN_CLUSTERS
 
 LEAST_ROWS_TO_CALIBRATE = 50
+MOST_IN_OWN_DUMMIES = 0.1  # the share of rows; a few rare levels do no harm
 SCORES = ("partial", "aipw", "att")
 
 
@@ -54,6 +55,22 @@ def check_variables(variables: Variables, controls: np.ndarray) -> None:
 def _perfectly_correlated(values: np.ndarray, centered: np.ndarray) -> np.ndarray:
     spread = np.einsum("ij,ij->j", centered, centered) * values.var() * len(values)
     return ((values - values.mean()) @ centered) ** 2 > (1 - 1e-10) * spread
+
+
+def check_shared_controls(controls: Columns, groups: np.ndarray) -> None:
+    """Refuse the clusters' own dummies: a held-out cluster's is 0 on every training row."""
+    has_own, found = np.zeros(len(groups), bool), []
+    for values, name in zip(controls.values.T, controls.names, strict=True):
+        rows = np.flatnonzero(np.nan_to_num(values))
+        if len(rows) and not np.ptp(groups[rows]):
+            has_own[rows] = True
+            found.append(name)
+    if has_own.mean() > MOST_IN_OWN_DUMMIES:
+        raise ValueError(
+            f"{len(found):,} controls, such as {found[0]!r}, each belong to one cluster. Folds "
+            "keep clusters whole, so no learner could adjust for them. Replace them with each "
+            "cluster's means of the treatment and the controls, or use PPIOLS with absorb=."
+        )
 
 
 def coded_treatment(treatment: Columns, score: str, instruments: Columns | None) -> np.ndarray:

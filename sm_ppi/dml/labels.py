@@ -9,6 +9,7 @@ from sm_ppi.dml.regression import Regression
 from sm_ppi.dml.sample import Sample
 from sm_ppi.dml.variables import Columns, Prediction
 from sm_ppi.numerics.rows import gather
+from sm_ppi.sampling.chosen import require_chosen_labels, require_remembered_chances
 from sm_ppi.sampling.design import design_of, without_gross_predictions
 from sm_ppi.sampling.labeling import estimated_probabilities
 from sm_ppi.sampling.randomness import require_even_missingness, require_random_labels
@@ -20,6 +21,11 @@ MOST_COVARIATES = 100
 
 def with_checked_labels(sample: Sample, prediction: Prediction, covariates: Columns) -> Sample:
     """Refuse unfair labels or estimate their probabilities, and replace gross predictions."""
+    read = prediction.read
+    if sample.groups is not None:
+        read = read.origin.clustered(read, sample.groups)
+    require_chosen_labels(read)
+    require_remembered_chances(read)
     labeled = _as_regression_on(covariates, sample, prediction)
     if prediction.about.label_prob == "estimate":
         chances = np.full(len(sample), np.nan)
@@ -51,4 +57,4 @@ def _as_regression_on(covariates: Columns, sample: Sample, prediction: Predictio
         n_regressors=len(chosen),
         column_is_predicted=np.zeros(len(chosen), bool),
     )
-    return replace(labeled, about=about, was_missing=prediction.was_missing)
+    return replace(labeled, about=about, was_missing=prediction.read.was_missing)

@@ -7,7 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from sm_ppi.dml.checks import SCORES, check_enough_rows, check_variables, coded_treatment
+from sm_ppi.dml.checks import (
+    SCORES,
+    check_enough_rows,
+    check_shared_controls,
+    check_variables,
+    coded_treatment,
+)
 from sm_ppi.dml.crossfit import Recipe
 from sm_ppi.dml.estimation import Problem, estimate
 from sm_ppi.dml.from_arrays import from_arrays
@@ -203,7 +209,10 @@ class DML(NamedModel):
         n_repeats = checked_count(n_repeats, "n_repeats", 1)
         n_subsamples = checked_n_subsamples(calibration, n_subsamples)
         settings, groups = checked_covariance(cov_type, cov_kwds, self._is_classic)
-        sample = self._sample(None if groups is None else cluster_codes(self._origin, groups))
+        if groups is not None:
+            groups = cluster_codes(self._origin, groups)
+            check_shared_controls(Columns(self.controls, self.control_names), groups)
+        sample = self._sample(groups)
         check_enough_rows(sample, self.exog_names[0], n_folds, calibrated=n_subsamples > 0)
         score = score_named(self.score_name, self.treatment, len(self.exog_names) + 1)
         problem = Problem(

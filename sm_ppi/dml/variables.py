@@ -23,8 +23,11 @@ class Prediction:
 
     values: np.ndarray
     label_prob: np.ndarray | None  # NaN on unlabeled rows
-    was_missing: np.ndarray  # per labeled row
-    about: Description
+    read: PPISample  # of the outcome alone
+
+    @property
+    def about(self) -> Description:
+        return self.read.about
 
 
 @dataclass(frozen=True)
@@ -63,4 +66,4 @@ def outcome_and_prediction(sample: PPISample) -> tuple[np.ndarray, Prediction]:
     if sample.label_prob is not None:
         chances[origin.labeled] = sample.label_prob
     label_prob = None if sample.label_prob is None else chances
-    return outcome, Prediction(values, label_prob, sample.was_missing, sample.about)
+    return outcome, Prediction(values, label_prob, sample)

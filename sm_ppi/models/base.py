@@ -20,6 +20,7 @@ from sm_ppi.numerics.linalg import whitening
 from sm_ppi.results.coefficients import CoefficientWrapper
 from sm_ppi.results.ppi import PPIResults
 from sm_ppi.sampling.absorb import absorbed_design
+from sm_ppi.sampling.chosen import require_chosen_labels, require_remembered_chances
 from sm_ppi.sampling.combination import combined, for_method, uncombined
 from sm_ppi.sampling.design import (
     Design,
@@ -221,6 +222,9 @@ class PPIModel(SampleModel):
             require_even_gaps(sample)
             if sample.about.label_prob is None:
                 require_random_labels(uncombined(sample))
+        elif method.uses_gold:
+            require_chosen_labels(sample)
+            require_remembered_chances(sample)
         if method.corrects and not sample.about.n_unlabeled:
             method = LabeledOnly()
         results, estimate = self._results(equation, design, method, settings)

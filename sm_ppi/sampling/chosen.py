@@ -42,6 +42,12 @@ def require_chosen_labels(sample: Sample) -> None:
         _require_count(counts, name, certain)
 
 
+def require_remembered_chances(sample: Sample) -> None:
+    """Refuse to do without the probabilities of a draw that a table in memory still holds."""
+    if sample.about.label_prob is None and (tables := getattr(sample.origin, "frames", None)):
+        require_no_forgotten_column(tables[0].frame, sample.origin.labeled, sample.gold.groups)
+
+
 def _stored_chances(sample: Sample) -> np.ndarray | None:
     """The probabilities of the labeled and the unlabeled rows, if the model still has them."""
     held, name = getattr(sample.unlabeled, "held", None), str(sample.about.label_prob)

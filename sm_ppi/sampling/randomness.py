@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from sm_ppi.numerics.rows import Rows, Stored, stack
-from sm_ppi.sampling.chosen import require_chosen_labels, require_no_forgotten_column
+from sm_ppi.sampling.chosen import require_chosen_labels, require_remembered_chances
 from sm_ppi.sampling.sample import Sample
 from sm_ppi.tables.columns import names
 
@@ -19,8 +19,7 @@ _MAX_FEATURES = 100
 
 def require_random_labels(sample: Sample) -> None:
     """The check of labels that come without probabilities."""
-    if tables := getattr(sample.origin, "frames", None):  # those in memory
-        require_no_forgotten_column(tables[0].frame, sample.origin.labeled, sample.gold.groups)
+    require_remembered_chances(sample)
     require_like_rows(sample)
 
 

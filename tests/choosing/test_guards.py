@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sm_ppi import PPIOLS
+from docs.studies.dml import LeastSquares
+from sm_ppi import DML, PPIOLS
 from tests.models.samples import complete
 
 DATA = complete(2000)
@@ -27,6 +28,13 @@ def fit(table, label_prob="p", formula="y ~ x", **options):
     return PPIOLS.from_formula(formula, table, "y_hat", label_prob=label_prob).fit(**options)
 
 
+def dml(table, label_prob="p"):
+    model = DML.from_formula(
+        "y ~ x", table, "w", LeastSquares(), predicted="y_hat", label_prob=label_prob
+    )
+    return model.fit(n_repeats=1, calibration=None, rng=0)
+
+
 def choose(table, **options):
     return PPIOLS.choose_labels("y ~ x", table, "y_hat", n=20, rng=0, **options)
 
@@ -39,6 +47,8 @@ BY_FIRM = {"cov_kwds": {"groups": "firm"}}
     "use",
     [
         fit,
+        dml,
+        lambda table: fit(table, method="labeled"),
         lambda table: fit(table.drop(columns="p"), table["p"].to_numpy()),
         lambda table: fit(table.assign(p=table["p"].where(TABLE["y"].notna()))),
         lambda table: fit(table.assign(w=table["w"].mask(table.index > 1500)), formula="y ~ w"),
@@ -51,6 +61,14 @@ def test_one_chosen_row_without_a_label_is_refused(use):
     use(TABLE)
     with pytest.raises(ValueError, match="200 rows were chosen for labels, but only 199"):
         use(without(TABLE, 1))
+
+
+@pytest.mark.parametrize("use", [dml, lambda table, p: fit(table, p, method="labeled")])
+def test_no_method_does_without_the_probabilities_or_the_clusters(use):
+    with pytest.raises(ValueError, match="Pass label_prob='p'"):
+        use(TABLE, None)
+    with pytest.raises(ValueError, match="whole clusters"):
+        use(CLUSTERS, "p")
 
 
 def test_labels_lost_at_random_can_be_declared():

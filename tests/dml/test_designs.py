@@ -253,3 +253,18 @@ DATA = draw(designs.instrumented).assign(
 def test_bad_input_is_refused_by_name(message, arguments):
     with pytest.raises(ValueError, match=message):
         fit(**{"data": DATA} | arguments)
+
+
+def test_dummies_of_the_clusters_are_refused_and_their_means_serve():
+    rng = np.random.default_rng(0)
+    firm = np.repeat(np.arange(60), 20)
+    level, x = rng.normal(size=60)[firm], rng.normal(size=1200)
+    d = level + x + rng.normal(size=1200)
+    data = pd.DataFrame({"firm": firm, "x": x, "d": d, "y": d + 3 * level + rng.normal(size=1200)})
+    with pytest.raises(ValueError, match=r"such as 'C\(firm\).*one cluster"):
+        DML.from_formula("y ~ d", data, "x + C(firm)", LINEAR).fit(**PLAIN, **BY_FIRM)
+    data = data.join(data.groupby("firm")[["d", "x"]].transform("mean").add_prefix("mean_"))
+    model = DML.from_formula(
+        "y ~ d", data, "x + mean_d + mean_x + I(firm == 3)", LinearRegression()
+    )
+    assert model.fit(**PLAIN, **BY_FIRM).params.item() == pytest.approx(1, abs=0.1)
