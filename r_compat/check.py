@@ -45,8 +45,8 @@ def cross_check(results: Any, *, authors: str | os.PathLike[str] | None = None) 
     kind = next((kind for kind in _CHECKS if isinstance(bare, kind)), None)
     if kind is None:
         raise TypeError(
-            "cross_check takes what fit() returns for PPIOLS, PPIGLM, PPIIV, PPIQuantReg, WangOLS, "
-            f"RTSTest or DML; got {type(results).__name__}."
+            "cross_check takes what fit() returns for WangOLS, RTSTest, DML or any PPI model but "
+            f"PPIEstimator; got {type(results).__name__}."
         )
     if authors is None:
         return _CHECKS[kind](results)
