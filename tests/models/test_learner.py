@@ -13,6 +13,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, Ri
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeRegressor, ExtraTreeRegressor
 
+from docs.studies import several
 from sm_ppi import PPIGLM, PPIOLS, PPIQuantReg
 from tests.models.test_several import assert_same, judged
 
@@ -104,3 +105,8 @@ def test_saved_results_keep_the_fit_but_not_the_text(tmp_path):
 def test_bad_input_is_refused(options, message):
     with pytest.raises(ValueError, match=message):
         model(**options)
+
+
+def test_the_study_runs(capsys):
+    several.main(["--quick", "--only", "unstable"])
+    assert "| a full tree |" in capsys.readouterr().out
