@@ -11,7 +11,7 @@ IN_TEST_ENV := env $(if $(CONDA),-u R_HOME -u R_LIBS R_LIBS_USER=NULL) \
 	PATH="$(CURDIR)/$(TEST_ENV)/bin:$$PATH"
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
 
-.PHONY: demo test lint clean
+.PHONY: demo test lint docs clean
 
 demo: $(DEMO_ENV)/installed
 	$(DEMO_ENV)/bin/python -m sm_ppi
@@ -24,8 +24,11 @@ lint: $(TEST_ENV)/installed
 	$(IN_TEST_ENV) ruff format --check .
 	$(IN_TEST_ENV) mypy
 
+docs: $(TEST_ENV)/installed
+	$(IN_TEST_ENV) mkdocs build
+
 clean:
-	rm -rf .venv-demo .venv-test .env-test
+	rm -rf site .venv-demo .venv-test .env-test
 
 $(DEMO_ENV)/installed: setup.cfg
 	$(PYTHON) -m venv $(DEMO_ENV)
