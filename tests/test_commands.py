@@ -11,10 +11,13 @@ from tests.benchmarks import sweep
 
 def test_the_demo_compares_every_method_with_the_full_data(capsys):
     runpy.run_module("sm_ppi", run_name="__main__")
-    misses = capsys.readouterr().out.split("miss that fit:\n")[1]
+    printed = capsys.readouterr().out
+    misses = printed.split("all the answers:\n")[1].split("\n\n")[0]
     counts = dict(line.split() for line in misses.splitlines())
     assert list(counts) == ["naive", "labeled", "wang", "ppi", "tuned"]
     assert int(counts["naive"]) > int(counts["tuned"])
+    widths = [float(line.split()[-1]) for line in printed.splitlines()[-5:]]
+    assert widths == sorted(widths, reverse=True)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from docs.studies.common import markdown, replace_block
 from tests.benchmarks import (
+    choosing,
     classes,
     dml,
     estimator,
@@ -25,7 +26,8 @@ from tests.benchmarks import (
     whole_process,
 )
 
-PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
+DOCS = Path(__file__).parents[2] / "docs"
+OUR_OWN = ("one prediction", "our fit")  # yardsticks that are not peers
 
 
 def seconds(call):
@@ -77,7 +79,7 @@ def measure(case):
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks")
     parser.add_argument("--only", default="", help="a pattern of table names or jobs")
-    parser.add_argument("--write", action="store_true", help="update docs/performance.md")
+    parser.add_argument("--write", action="store_true", help="update the pages")
     options = parser.parse_args()
     warnings.simplefilter("ignore")  # the peers' deprecation warnings
 
@@ -90,18 +92,12 @@ def main():
             tqdm.write("  ".join(rows[-1].values()))
         return pd.DataFrame(rows).fillna("")
 
+    modules = ppi, solvers, wang, classes, estimator, several, choosing
+    cases = [case for module in modules for case in module.CASES]
+    beside_peers = [case for case in cases if case.target and case.peer not in OUR_OWN]
     tables = {
-        "targets": lambda: measured(
-            "targets",
-            [
-                *ppi.CASES,
-                *solvers.CASES,
-                *several.CASES,
-                *wang.CASES,
-                *classes.CASES,
-                *estimator.CASES,
-            ],
-        ),
+        "targets": lambda: measured("targets", beside_peers),
+        "features": lambda: measured("features", [c for c in cases if c not in beside_peers]),
         "splitting": lambda: measured("splitting", [*rts.CASES, *dml.CASES]),
         "sweep": lambda: sweep.condensed(measured("sweep", sweep.CASES)),
         "parquet": lambda: whole_process.parquet() if re.search(options.only, "parquet") else [],
@@ -111,7 +107,8 @@ def main():
         if len(table := make()):
             print(f"\n{name}\n{markdown(table)}")
             if options.write and re.search(options.only, name):
-                replace_block(PAGE, name, markdown(table))
+                page = "performance.md" if name == "targets" else "timings.md"
+                replace_block(DOCS / page, name, markdown(table))
 
 
 if __name__ == "__main__":

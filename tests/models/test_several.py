@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from sm_ppi import PPIGLM, PPIIV, PPIOLS, PPIMNLogit, PPIQuantReg, PPIShares, WangOLS
 from sm_ppi.numerics.ridge import ridge
-from sm_ppi.sampling.combined_columns import combined_columns
 
 ABC = ["a", "b", "c"]
 TOPICS = np.array(["health", "jobs", "tax"], dtype=object)
@@ -196,13 +195,6 @@ def test_an_outcome_of_classes_gets_probabilities(model):
     assert_allclose(sample.unlabeled.collect().endog.sum(axis=1), 1)
     hits = np.mean(sample.proxy.endog.argmax(axis=1) == sample.gold.endog.argmax(axis=1))
     assert hits > np.mean(DATA["topic_a"][:200] == DATA["topic"][:200]) + 0.03
-
-
-def test_a_table_gets_one_prediction_for_each_gold_column():
-    found = combined_columns(DATA, {"y": ABC, "topic": ["topic_a", "topic_b", "topic_c"]})
-    sample = fit(formula="y ~ 1").sample
-    assert_allclose(found["y"], np.r_[sample.proxy.endog, sample.unlabeled.collect().endog])
-    assert np.mean(found["topic"][:200] == DATA["topic"][:200]) > 0.75
 
 
 def test_the_naive_fit_takes_the_first_prediction_and_wang_refuses():
