@@ -166,7 +166,7 @@ def few_labels(study):
 
     table = []
     for name, case in cases().items():
-        plain, noisy = zip(*study.repeat(f"few {name}", partial(run, case), 100), strict=True)
+        plain, noisy = zip(*study.repeat(f"few {name}", partial(run, case), 200), strict=True)
         table.append(
             {
                 "data": name,
