@@ -14,9 +14,9 @@ from sm_ppi.rts.statistics.fit_checks import (
     refuse_ties_at_quantile,
 )
 from sm_ppi.rts.statistics.learners import CosineSmoother, Hunter, ScikitHunter
-from sm_ppi.rts.statistics.losses import CheckLoss, Loss, RobustLoss, SquaredLoss, unit_residuals
+from sm_ppi.rts.statistics.losses import CheckLoss, Loss, RobustLoss, SquaredLoss, unit_fit
 from sm_ppi.rts.statistics.regression import orthonormal_basis
-from sm_ppi.rts.statistics.score_test import ScoreTest, outlier_weights
+from sm_ppi.rts.statistics.score_test import ScoreTest
 
 MAX_COEFFICIENTS = 300
 SPARE_ROWS = 5
@@ -84,10 +84,10 @@ class GoodnessOfFit(Statistic):
             else ScikitHunter(covariates, self.learner)
         )
         tail = 0.5 if self.quantile is None else min(self.quantile, 1 - self.quantile)
-        resid = unit_residuals(basis, endog, loss)
+        fitted, resid = unit_fit(basis, endog, loss)
         if self.quantile is not None:
             refuse_ties_at_quantile(basis, resid, self.quantile)
-        test = ScoreTest(basis, resid, outlier_weights(covariates), loss, hunter)
+        test = ScoreTest(basis, covariates, fitted, resid, loss, hunter)
         return Evaluator(
             test.z_scores,
             nobs,

@@ -12,6 +12,10 @@ from sm_ppi.rts.statistics.splits import ratio, spread
 # The log odds that a term matters: for each frequency of one covariate, and for a product of two.
 CURVE_LOG_ODDS = np.array([-2.0, -1.0, -2.5, -3.0, -4.0, -4.0])
 PRODUCT_LOG_ODDS = -2.0
+# For the square and the cube of the fitted values, the terms of Ramsey's RESET.
+LINK_LOG_ODDS = np.array([0.0, -1.0])
+# In standard deviations of the fitted values. Past it, a power would rest on a few rows.
+LINK_REACH = 3.0
 ORDER = len(CURVE_LOG_ODDS)
 
 
@@ -21,14 +25,18 @@ class Hunter(Protocol):
         rows: np.ndarray,
         train: np.ndarray,
         gradient: np.ndarray,
+        fitted: np.ndarray,
         test: np.ndarray,
         rng: np.random.Generator,
     ) -> np.ndarray:
-        """For each split, learn ``gradient`` on ``rows[train]`` and predict ``rows[test]``."""
+        """For each split, learn ``gradient`` on ``rows[train]`` and predict ``rows[test]``.
+
+        ``fitted`` holds the model's values on ``rows``: for each split, or once for all.
+        """
 
 
 class CosineSmoother:
-    """Curves in each covariate plus products of pairs, each term shrunk by its own z-score."""
+    """Curves in each covariate and in the fit, and products of pairs, each shrunk by its z-score."""
 
     def __init__(self, covariates: np.ndarray, basis: np.ndarray) -> None:
         self.cosines, self.basis = first_cosine(covariates), basis
@@ -41,6 +49,7 @@ class CosineSmoother:
         rows: np.ndarray,
         train: np.ndarray,
         gradient: np.ndarray,
+        fitted: np.ndarray,
         test: np.ndarray,
         rng: np.random.Generator,
     ) -> np.ndarray:
@@ -51,14 +60,29 @@ class CosineSmoother:
         # A cosine has mean square 1/2 and a product of two has 1/4: hence root 2 and 2.
         curves = cosine_series(cosines, ORDER).reshape(nobs, -1)
         curves -= self.basis[rows] @ self.explained
-        z_curves = np.sqrt(2) * spread(unit_gradient, train, nobs) @ curves
-        fitted = np.sqrt(2) * _shrink(z_curves, np.tile(CURVE_LOG_ODDS, n_columns)) @ curves.T
+        on_rows = spread(unit_gradient, train, nobs)
+        z_curves = np.sqrt(2) * on_rows @ curves
+        learned = np.sqrt(2) * _shrink(z_curves, np.tile(CURVE_LOG_ODDS, n_columns)) @ curves.T
+        for power, log_odds in zip(_powers(fitted, self.basis[rows]), LINK_LOG_ODDS, strict=True):
+            learned += _shrink(np.vecdot(on_rows, power), log_odds)[:, None] * power
 
         centered = cosines - cosines.mean(axis=0)
         seen, unseen = centered[train], centered[test]
         z_products = np.triu(2 * (seen * unit_gradient[..., None]).mT @ seen, 1)
         products = 2 * _shrink(z_products, PRODUCT_LOG_ODDS - np.log(n_columns))
-        return np.take_along_axis(fitted, test, axis=1) + np.vecdot(unseen @ products, unseen)
+        return np.take_along_axis(learned, test, axis=1) + np.vecdot(unseen @ products, unseen)
+
+
+def _powers(fitted: np.ndarray, exog: np.ndarray) -> np.ndarray:
+    """What the model leaves of the square and the cube of each fit, with mean square 1."""
+    centered = fitted - fitted.mean(axis=1, keepdims=True)
+    scores = ratio(centered, centered.std(axis=1, keepdims=True), 0.0).clip(-LINK_REACH, LINK_REACH)
+    squares = scores**2
+    powers = np.vstack([squares, squares * scores])
+    powers -= np.linalg.lstsq(exog.T @ exog, (powers @ exog).T)[0].T @ exog.T
+    # The floor keeps rounding error small, where the model holds a power already.
+    powers /= np.maximum(powers.std(axis=1, keepdims=True), 1e-3)
+    return powers.reshape(2, *fitted.shape)
 
 
 def _shrink(z_scores: np.ndarray, log_odds: np.ndarray | float) -> np.ndarray:
@@ -80,16 +104,16 @@ class ScikitHunter:
         rows: np.ndarray,
         train: np.ndarray,
         gradient: np.ndarray,
+        fitted: np.ndarray,
         test: np.ndarray,
         rng: np.random.Generator,
     ) -> np.ndarray:
-        covariates = self.covariates[rows]
-        return np.array(
-            [
-                self._predict(covariates[seen], target, covariates[unseen], rng)
-                for seen, target, unseen in zip(train, gradient, test, strict=True)
-            ]
-        )
+        covariates, predictions = self.covariates[rows], []
+        fitted = np.broadcast_to(fitted, (len(train), len(rows)))
+        for seen, target, fit, unseen in zip(train, gradient, fitted, test, strict=True):
+            features = np.column_stack([covariates, fit])
+            predictions.append(self._predict(features[seen], target, features[unseen], rng))
+        return np.array(predictions)
 
     def _predict(
         self, seen: np.ndarray, target: np.ndarray, unseen: np.ndarray, rng: np.random.Generator

@@ -16,6 +16,9 @@ MAX_RESCALINGS = 8
 SMALL_STEP = 1e-4
 FARTHEST = 1e9
 
+# The size of the noise in each row, relative to the typical one.
+Scale = np.ndarray | float
+
 
 class Loss(Protocol):
     @property
@@ -25,10 +28,10 @@ class Loss(Protocol):
     @property
     def name(self) -> str: ...
 
-    def fit(self, exog: np.ndarray, endog: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The residuals, and the gradient of the loss at each."""
+    def fit(self, exog: np.ndarray, endog: np.ndarray, scale: Scale = 1.0) -> tuple[np.ndarray, np.ndarray]:
+        """The residuals and the gradient of the loss at each, with weights ``1 / scale``."""
 
-    def curvature(self, resid: np.ndarray) -> np.ndarray:
+    def curvature(self, resid: np.ndarray, scale: Scale) -> np.ndarray:
         """How much each row's gradient follows the fit, up to a factor."""
 
 
@@ -36,11 +39,11 @@ class SquaredLoss:
     name = "least squares"
     is_linear = True
 
-    def fit(self, exog: np.ndarray, endog: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        resid = residuals(exog, endog)
+    def fit(self, exog: np.ndarray, endog: np.ndarray, scale: Scale = 1.0) -> tuple[np.ndarray, np.ndarray]:
+        resid = residuals(exog, endog, np.ones_like(endog) / scale)
         return resid, resid
 
-    def curvature(self, resid: np.ndarray) -> np.ndarray:
+    def curvature(self, resid: np.ndarray, scale: Scale) -> np.ndarray:
         return np.ones_like(resid)
 
 
@@ -53,18 +56,20 @@ class CheckLoss:
     def name(self) -> str:
         return f"quantile {self.quantile:g}"
 
-    def fit(self, exog: np.ndarray, endog: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return fit_quantiles(exog, endog, self.quantile, TOLERANCE)
+    def fit(self, exog: np.ndarray, endog: np.ndarray, scale: Scale = 1.0) -> tuple[np.ndarray, np.ndarray]:
+        scaled = exog / np.expand_dims(scale, -1)
+        resid, scores = fit_quantiles(scaled, endog / scale, self.quantile, TOLERANCE)
+        return resid * scale, scores
 
-    def curvature(self, resid: np.ndarray) -> np.ndarray:
+    def curvature(self, resid: np.ndarray, scale: Scale) -> np.ndarray:
         """Powell's kernel weights for the density at zero, with Hall and Sheather's bandwidth."""
-        size = resid.shape[1]
+        size, resid = resid.shape[1], resid / scale
         z = special.ndtri(self.quantile)
         density = np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
         share = (1.96**2 * 1.5 * density**2 / (2 * z**2 + 1) / size) ** (1 / 3)
         near = min(int(2 * share * size), size - 1)
         bandwidth = np.partition(np.abs(resid), near, axis=1)[:, [near]] + TOLERANCE
-        return 1 / (1 + (resid / bandwidth) ** 2)
+        return 1 / (1 + (resid / bandwidth) ** 2) / scale
 
 
 @dataclass(frozen=True)
@@ -96,28 +101,29 @@ class RobustLoss:
     def gradient(self, resid: np.ndarray) -> np.ndarray:
         return np.asarray(self.psi(resid.ravel()), dtype=float).reshape(resid.shape)
 
-    def fit(self, exog: np.ndarray, endog: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def fit(self, exog: np.ndarray, endog: np.ndarray, scale: Scale = 1.0) -> tuple[np.ndarray, np.ndarray]:
         resid = endog
         for _ in range(MAX_REWEIGHTINGS):
             nonzero = np.copysign(np.maximum(np.abs(resid), SMALL_STEP), resid)
-            previous, resid = resid, residuals(exog, resid, self.gradient(nonzero) / nonzero)
+            weights = self.gradient(nonzero) / nonzero / scale
+            previous, resid = resid, residuals(exog, resid, weights)
             if np.abs(resid - previous).mean(axis=1).max() < TOLERANCE:
                 break
         return resid, self.gradient(resid)
 
-    def curvature(self, resid: np.ndarray) -> np.ndarray:
+    def curvature(self, resid: np.ndarray, scale: Scale) -> np.ndarray:
         # A wide step also serves a loss with a kink, where it estimates the density.
-        return _slope(self.gradient, resid, 2 * resid.shape[1] ** (-1 / 3))
+        return _slope(self.gradient, resid, 2 * scale * resid.shape[1] ** (-1 / 3))
 
 
-def _slope(function: Callable, at: np.ndarray, step: float) -> np.ndarray:
+def _slope(function: Callable, at: np.ndarray, step: Scale) -> np.ndarray:
     return (function(at + step) - function(at - step)) / (2 * step)
 
 
-def unit_residuals(basis: np.ndarray, endog: np.ndarray, loss: Loss) -> np.ndarray:
-    """Residuals of a fit to all rows, over their robust standard deviation.
+def unit_fit(basis: np.ndarray, endog: np.ndarray, loss: Loss) -> tuple[np.ndarray, np.ndarray]:
+    """Fitted values and residuals of a fit to all rows, over the robust SD of the latter.
 
-    They give each half the same test as the outcome would, with a good start and a known scale.
+    The residuals give each half the same test as the outcome would, with a good start and a known scale.
     """
     median, width = bulk(endog)
     if width:
@@ -130,11 +136,14 @@ def unit_residuals(basis: np.ndarray, endog: np.ndarray, loss: Loss) -> np.ndarr
             "Check that the outcome varies and is not among the covariates."
         )
     # An outlier drags least squares along and inflates the scale, so refit until that settles.
+    unit = 1.0
     for attempt in range(MAX_RESCALINGS):
-        resid, _ = loss.fit(basis[None], resid / _scale(resid))
+        unit *= (size := _scale(resid))
+        resid, _ = loss.fit(basis[None], resid / size)
         if attempt and _scale(resid) > 0.5:
             break
-    return resid[0] / _scale(resid)
+    size = _scale(resid)
+    return ((endog - median) / unit - resid[0]) / size, resid[0] / size
 
 
 def _scale(resid: np.ndarray) -> float:

@@ -13,11 +13,14 @@ def _gram(weighted: np.ndarray, exog: np.ndarray) -> np.ndarray:
     return gram
 
 
+def coefficients(exog: np.ndarray, endog: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    weighted = exog if weights is None else exog * weights[..., None]
+    return np.linalg.solve(_gram(weighted, exog), weighted.mT @ endog[..., None])[..., 0]
+
+
 def residuals(exog: np.ndarray, endog: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """What weighted least squares leaves of ``endog``."""
-    weighted = exog if weights is None else exog * weights[..., None]
-    params = np.linalg.solve(_gram(weighted, exog), weighted.mT @ endog[..., None])
-    return endog - (exog @ params)[..., 0]
+    return endog - (exog @ coefficients(exog, endog, weights)[..., None])[..., 0]
 
 
 def leverages(exog: np.ndarray) -> np.ndarray:

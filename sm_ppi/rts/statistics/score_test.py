@@ -8,12 +8,11 @@ from sm_ppi.learning.subsampling import stream
 from sm_ppi.rts.statistics.base import Imitation
 from sm_ppi.rts.statistics.learners import Hunter
 from sm_ppi.rts.statistics.losses import Loss
-from sm_ppi.rts.statistics.regression import bulk, leverages, residuals
+from sm_ppi.rts.statistics.regression import coefficients, leverages, residuals
+from sm_ppi.rts.statistics.row_weights import noise_scale, outlier_weights
 from sm_ppi.rts.statistics.splits import random_split, ratio
 
 N_STORED_SPLITS = 8
-# From the median, in widths of a covariate's central 80%: 3.8 standard deviations if it is normal.
-FAR_OUT = 1.5
 # Below this share of its size, what is left of a prediction is rounding error.
 NOTHING_LEFT = 1e-6
 
@@ -26,20 +25,25 @@ class ScoreTest:
     """
 
     def __init__(
-        self, basis: np.ndarray, endog: np.ndarray, weights: np.ndarray, loss: Loss, hunter: Hunter
+        self, basis: np.ndarray, covariates: np.ndarray, fitted: np.ndarray, resid: np.ndarray, loss: Loss, hunter: Hunter
     ) -> None:
-        self.basis, self.endog, self.weights = basis, endog, weights
+        self.basis, self.fitted, self.endog = basis, fitted, resid
         self.loss, self.hunter = loss, hunter
+        self.scale = np.ones(len(resid)) if loss.is_linear else noise_scale(covariates, resid)
+        self.weights = outlier_weights(covariates) / self.scale
 
     def z_scores(self, rows: np.ndarray, n_splits: int, rng: np.random.Generator) -> np.ndarray:
         train, test = random_split(len(rows), n_splits, rng)
-        _, seen = self.loss.fit(self.basis[rows[train]], self.endog[rows[train]])
-        prediction = self.hunter(rows, train, seen, test, rng)
-        exog = self.basis[rows[test]]
-        resid, gradient = self.loss.fit(exog, self.endog[rows[test]])
+        exog, endog = self.basis[rows[train]], self.endog[rows[train]]
+        resid, seen = self.loss.fit(exog, endog)
+        # The first half's own fit: that of all rows would show the learner the other's outcomes.
+        fitted = self.fitted[rows] + coefficients(exog, endog - resid) @ self.basis[rows].T
+        prediction = self.hunter(rows, train, seen, fitted, test, rng)
+        exog, scale = self.basis[rows[test]], self.scale[rows[test]]
+        resid, gradient = self.loss.fit(exog, self.endog[rows[test]], scale)
         # With these weights, the error in the fitted coefficients leaves the score unmoved.
         weights = self.weights[rows[test]]
-        new = weights * residuals(exog, prediction, weights * self.loss.curvature(resid))
+        new = weights * residuals(exog, prediction, weights * self.loss.curvature(resid, scale))
         return _studentize(prediction, new, gradient, np.maximum(1 - leverages(exog), NOTHING_LEFT))
 
     def imitate(self, n_splits: int) -> Imitation:
@@ -59,22 +63,9 @@ class ScoreTest:
         train, test = random_split(len(rows), len(splits), rng)
         first, second = rng.integers(len(stored), size=(2, len(train), 1))
         seen = _centered(stored[first, rows[train]])
-        prediction = self.hunter(rows, train, seen, test, rng)
+        prediction = self.hunter(rows, train, seen, self.fitted[None, rows], test, rng)
         new = self.weights[rows[test]] * _centered(prediction)
         return _studentize(prediction, new, stored[second, rows[test]], 1.0)
-
-
-def outlier_weights(covariates: np.ndarray) -> np.ndarray:
-    """Less than 1 for rows far out in a covariate.
-
-    Noise tends to grow there, and a score that rests on a few such rows is far from normal.
-    """
-    farthest = np.ones(len(covariates))
-    for column in covariates.T:
-        median, width = bulk(column)
-        if width:
-            farthest = np.maximum(farthest, np.abs(column - median) / (FAR_OUT * width))
-    return farthest**-2
 
 
 def _centered(values: np.ndarray) -> np.ndarray:

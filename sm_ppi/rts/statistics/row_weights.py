@@ -1,0 +1,43 @@
+"""How much each row counts in the score test. Weights that depend on the covariates keep its null."""
+
+import numpy as np
+
+from sm_ppi.rts.statistics.cosines import cosine_series, first_cosine
+from sm_ppi.rts.statistics.regression import bulk, leverages, residuals
+
+# From the median, in widths of a covariate's central 80%: 3.8 standard deviations if it is normal.
+FAR_OUT = 1.5
+SCALE_ORDER = 3
+# Residuals count as at least this, in robust SDs, since a quantile fit sets some to zero.
+SMALLEST_RESIDUAL = 0.01
+
+
+def outlier_weights(covariates: np.ndarray) -> np.ndarray:
+    """Less than 1 for rows far out in a covariate.
+
+    Noise tends to grow there, and a score that rests on a few such rows is far from normal.
+    """
+    farthest = np.ones(len(covariates))
+    for column in covariates.T:
+        median, width = bulk(column)
+        if width:
+            farthest = np.maximum(farthest, np.abs(column - median) / (FAR_OUT * width))
+    return farthest**-2
+
+
+def noise_scale(covariates: np.ndarray, resid: np.ndarray) -> np.ndarray:
+    """Each row's size of noise over the typical one, from a smooth fit of log |resid| to the others.
+
+    A robust score needs the density of the noise at zero, and no one bandwidth finds that in rows
+    whose noise differs a hundredfold.
+    """
+    sizes = np.log(np.abs(resid) + SMALLEST_RESIDUAL)
+    sizes -= sizes.mean()
+    curves = cosine_series(first_cosine(covariates), SCALE_ORDER).reshape(len(resid), -1)
+    terms = np.column_stack([np.ones(len(resid)), curves])[None]
+    # Each row is left out of its own fit: with skewed noise, its size would give away its sign.
+    missed = residuals(terms, sizes[None])[0] / np.maximum(1 - leverages(terms)[0], 1e-6)
+    predicted = np.clip(sizes - missed, sizes.min(), sizes.max())
+    # Shrunk by how well it predicts, so even noise gets even weights.
+    trust = np.clip(np.linalg.lstsq(predicted[:, None], sizes)[0], 0, 1)
+    return np.exp(trust * (predicted - np.median(predicted)))
