@@ -7,13 +7,16 @@ import pandas as pd
 
 from docs.studies import guo_shah_designs as designs
 from docs.studies import guo_shah_figures as figures
+from docs.studies import guo_shah_parts as parts
 from docs.studies.common import Study
 from sm_ppi import RTSTest, datasets, rts
 from sm_ppi.rts.calibration import Hypothesis
 
 ALPHA = 0.05
-LEVEL_RUNS, POWER_RUNS = 1000, 100
-QUICK_SIZES = {"n_splits": 4, "n_subsamples": 19}
+LEVEL_RUNS, POWER_RUNS, CURVE_RUNS = 500, 200, 100
+SIZES = {"n_splits": 20, "n_subsamples": 59}
+CURVE_SIZES = {"n_splits": 50, "n_subsamples": 199}
+QUICK_SIZES = {"n_splits": 2, "n_subsamples": 19}
 AGGREGATED = ["mean", "adaptive", "mean and min"]
 EXTREMES = {"normal": "max", "uniform": "min"}
 
@@ -46,13 +49,18 @@ def verdicts(model, rng, sizes):
     return {method: np.mean(np.less_equal(pvalue, ALPHA)) for method, pvalue in pvalues.items()}
 
 
-def one_seed(build, sizes, rng):
-    return verdicts(build(rng), rng, sizes)
+def one_seed(design, rival, sizes, rng):
+    data = design.draw(rng)
+    outcome = verdicts(design.model(data), rng, sizes)
+    if rival:
+        pvalue = rival[1](data)
+        outcome[rival[0]] = np.nan if np.isnan(pvalue) else float(pvalue <= ALPHA)
+    return outcome
 
 
-def two_seeds(build, sizes, rng):
+def two_seeds(design, effect, sizes, rng):
     """Each method's power, and its chance of two different verdicts on the same data."""
-    model = build(rng)
+    model = design.model(design.draw(rng, effect=effect))
     first, second = (pd.Series(verdicts(model, rng, sizes)) for _ in range(2))
     disagreement = first * (1 - second) + second * (1 - first)
     return pd.concat({"power": (first + second) / 2, "disagreement": disagreement})
@@ -62,41 +70,38 @@ def rates(study, label, run, n_runs):
     return pd.DataFrame(study.repeat(label, run, n_runs, quick_runs=1)).mean()
 
 
-def level_table(study, nulls, n_subsamples, n_splits=50):
-    sizes = QUICK_SIZES if study.quick else {"n_splits": n_splits, "n_subsamples": n_subsamples}
-    rows = {
-        name: rates(study, f"level {name}", partial(one_seed, build, sizes), LEVEL_RUNS)
-        for name, build in nulls.items()
-    }
-    return pd.DataFrame(rows).T[list(figures.COLORS)[:5]].reset_index(names="Null")
-
-
-def over_effects(study, alternatives):
-    cells = {}
-    for name, (build, _, effects) in alternatives.items():
-        for effect in effects[-1:] if study.quick else effects:
-            run = partial(
-                two_seeds, partial(build, effect=effect), QUICK_SIZES if study.quick else {}
-            )
-            cells[name, effect] = rates(study, f"power {name} {effect}", run, POWER_RUNS)
-    return pd.DataFrame(cells).T.rename_axis(["Design", "effect"])
+def rate_table(study, chosen, n_runs, rival=None, sizes=SIZES):
+    sizes, rows = QUICK_SIZES if study.quick else sizes, {}
+    for name, design in list(chosen.items())[-1:] if study.quick else chosen.items():
+        run = partial(one_seed, design, rival, sizes)
+        rows[name + "\\*" * design.seen] = rates(study, name, run, n_runs)
+    return pd.DataFrame(rows).T.reset_index(names="Design")
 
 
 def level(test, study):
-    study.table(f"{test} level", level_table(study, designs.NULLS[test], 500))
+    # RESET tests the mean, which most of the quantile models have wrong.
+    rival = None if test == "fit" else designs.RIVALS.get(test)
+    study.table(f"{test} level", rate_table(study, designs.NULLS[test], LEVEL_RUNS, rival))
 
 
-def hard(test, study):
-    study.table(f"{test} hard", level_table(study, designs.HARD_NULLS[test], 99, 20))
+def rivals(test, study):
+    table = rate_table(study, designs.EFFECTS[test], POWER_RUNS, designs.RIVALS[test])
+    study.table(f"{test} rivals", table.drop(columns="mean and min"))
 
 
 def learners(study):
-    study.table("learners", level_table(study, designs.LEARNER_NULLS, 39, 10))
+    sizes = {"n_splits": 10, "n_subsamples": 19}
+    table = rate_table(study, designs.LEARNER_NULLS, POWER_RUNS, sizes=sizes)
+    study.table("learners", table[["Design", "mean", "one split"]])
 
 
-def power(test, study):
-    alternatives = designs.ALTERNATIVES[test]
-    table = over_effects(study, alternatives)
+def curves(test, study):
+    alternatives, cells = designs.CURVES[test], {}
+    for name, (design, _, effects) in alternatives.items():
+        for effect in effects[-1:] if study.quick else effects:
+            run = partial(two_seeds, design, effect, QUICK_SIZES if study.quick else CURVE_SIZES)
+            cells[name, effect] = rates(study, f"power {name} {effect}", run, CURVE_RUNS)
+    table = pd.DataFrame(cells).T.rename_axis(["Design", "effect"])
     study.figure(f"guo_shah_{test}", figures.power_curves(table["power"], alternatives, ALPHA))
     means = table.groupby("Design", sort=False).mean()
     one_split = means["disagreement"][["one split"]]
@@ -105,34 +110,42 @@ def power(test, study):
     study.table(f"{test} seeds", one_split.join(relative.add_suffix(" / one split")).reset_index())
 
 
-def single_split(study):
-    def on_balls(reference, separation, rng):
-        data = datasets.two_balls(separation=separation, rng=rng)
-        return rts.Unimodality(reference)(data, rng) <= ALPHA
+def groups(study):
+    def run(draw, rng):
+        rows = draw(rng)
+        model = RTSTest(rows, designs.mean_by_firm, null="normal", groups=rows[:, 0])
+        return verdicts(model, rng, QUICK_SIZES if study.quick else SIZES)
 
-    def on_median(bend, rng):
-        return rts.GoodnessOfFit(0.5)(datasets.bent_regression(bend=bend, rng=rng), rng) >= 1.645
+    draws = {
+        "100 firms of 10 rows": designs.firms,
+        "100 firms of 1 to 30 rows": partial(designs.firms, sizes=(1, 31)),
+    }
+    rows = {name: rates(study, name, partial(run, draw), 1000) for name, draw in draws.items()}
+    study.table("groups", pd.DataFrame(rows).T.reset_index(names="Design"))
 
-    rows = []
-    for name, rejects, effects in [
-        ("Two balls", partial(on_balls, "matched"), (1.25, 1.5)),
-        ('Two balls, reference="uniform"', partial(on_balls, "uniform"), (1.5,)),
-        ("Median regression", on_median, (2, 4)),
-    ]:
-        for effect in effects:
-            outcomes = study.repeat(f"one split {name} {effect}", partial(rejects, effect), 5000)
-            rows.append((name, f"{effect:g}", np.mean(outcomes)))
-    study.table("single", pd.DataFrame(rows, columns=["Design", "effect", "power"]))
+
+def left_out(name, study):
+    """The share of runs that reject with a part and without it, on the same data."""
+    sizes, rows = QUICK_SIZES if study.quick else SIZES, []
+    for part, label, design, removed, n_runs in parts.TABLES[name]:
+        run = partial(parts.with_and_without, design, removed, sizes)
+        rejects = np.less_equal(study.repeat(f"{part} {label}", run, n_runs, quick_runs=1), ALPHA)
+        rows.append((part, label, n_runs, *rejects.mean(axis=0)))
+    study.table(name, pd.DataFrame(rows, columns=["Part", "Design", "runs", "with", "without"]))
 
 
 def null(study):
     def mean_of_splits(rng):
-        results = designs.split_mean(rng).fit(n_splits=200, n_subsamples=2, rng=rng)
+        results = RTSTest(designs.shifted(rng, 0), designs.MEAN).fit(
+            n_splits=200, n_subsamples=2, rng=rng
+        )
         return results.statistic
 
-    means = np.array(study.repeat("null", mean_of_splits, 5000))
+    means = np.array(study.repeat("null", mean_of_splits, 2000))
     n_subsamples = 19 if study.quick else 5000
-    estimate = designs.split_mean(0).fit(n_splits=200, n_subsamples=n_subsamples, rng=0)
+    estimate = RTSTest(designs.shifted(0, 0), designs.MEAN).fit(
+        n_splits=200, n_subsamples=n_subsamples, rng=0
+    )
     study.figure("guo_shah_null", figures.averaged_null(means, estimate.null_distribution))
 
 
@@ -146,10 +159,15 @@ def ranks(study):
     study.figure("guo_shah_ranks", figures.before_and_after(fits))
 
 
-PARTS = {part.__name__: part for part in (null, ranks, single_split, learners)} | {
-    f"{test}_{part.__name__}": partial(part, test)
-    for part, tests in [(level, designs.NULLS), (hard, designs.HARD_NULLS), (power, designs.NULLS)]
-    for test in tests
+PARTS = {part.__name__: part for part in (null, ranks, learners, groups)} | {
+    f"{name}_{part.__name__}": partial(part, name)
+    for part, names in [
+        (level, designs.NULLS),
+        (rivals, designs.EFFECTS),
+        (curves, designs.CURVES),
+        (left_out, parts.TABLES),
+    ]
+    for name in names
 }
 
 

@@ -32,8 +32,9 @@ def flat(rng, nobs=NOBS, **line):
     return along_a_line(rng.random(nobs), rng, **line)
 
 
-def low_step(rng, share=0.057, length=1 / 3):
-    return along_a_line(rng.random(NOBS) * np.where(rng.random(NOBS) < share, length, 1), rng)
+def low_step(rng, share=0.057, length=1 / 3, nobs=NOBS, **line):
+    values = rng.random(nobs) * np.where(rng.random(nobs) < share, length, 1)
+    return along_a_line(values, rng, **line)
 
 
 def peak_on_plateau(rng, share=0.3, center=0.0, width=0.03):
@@ -69,6 +70,13 @@ def count_clusters(rng, means=(3, 5.5), nobs=400, n_columns=10):
 ONE_MODE_SEEN = {
     "A low step": low_step,
     "A peak on a plateau": peak_on_plateau,
+    "A short step": partial(low_step, share=0.06, length=0.1, noise=0.02),
+    "A step in 200 rows x 100 columns": partial(
+        low_step, share=0.12, length=0.2, nobs=200, noise=0.3, n_columns=100
+    ),
+    "A spike at a plateau's edge, 100 rows": partial(
+        low_step, share=0.3, length=0.02, nobs=100, noise=0.01, n_columns=2
+    ),
     "Three ratings, after PCA": lambda rng: components(ratings(rng)),
     "Five counts, after PCA": lambda rng: components(counts(rng)),
     "Five ratings, standardized, two components": lambda rng: components(
@@ -217,7 +225,13 @@ def chained(rng, shift=0.0, nobs=400, n_columns=30):
     return noise + shift * (np.arange(n_columns) % 3 == 0)
 
 
+def factors(rng, nobs=400, n_columns=120, n_factors=60):
+    shared = rng.normal(size=(nobs, n_factors)) @ rng.normal(size=(n_factors, n_columns))
+    return shared + 0.3 * rng.normal(size=(nobs, n_columns))
+
+
 ZERO_MEANS_SEEN = {
+    "120 columns from 60 factors": factors,
     "Ten columns that correlate at 0.8": correlated,
     "The slides' three columns": lambda rng: datasets.shifted_normal(rng=rng),
 }

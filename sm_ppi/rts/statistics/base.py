@@ -20,6 +20,15 @@ Imitation = Callable[[np.ndarray, range, np.random.Generator], np.ndarray]
 
 
 @dataclass(frozen=True)
+class Finding:
+    """A direction among the columns, and where each complete row lies along it."""
+
+    columns: list[str]
+    direction: np.ndarray
+    projections: np.ndarray
+
+
+@dataclass(frozen=True)
 class Evaluator:
     """A statistic bound to checked data: all that a worker needs."""
 
@@ -40,6 +49,8 @@ class Evaluator:
     notes: tuple[str, ...] = ()
     # L -> what subsamples run in place of ``compute``, where that would understate the dependence.
     imitate: Callable[[int], Imitation] | None = None
+    # What the statistic found, for the results to show.
+    find: Callable[[], Finding] | None = None
 
 
 class Statistic(ABC):

@@ -28,7 +28,9 @@ class Loss(Protocol):
     @property
     def name(self) -> str: ...
 
-    def fit(self, exog: np.ndarray, endog: np.ndarray, scale: Scale = 1.0) -> tuple[np.ndarray, np.ndarray]:
+    def fit(
+        self, exog: np.ndarray, endog: np.ndarray, scale: Scale = 1.0
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The residuals and the gradient of the loss at each, with weights ``1 / scale``."""
 
     def curvature(self, resid: np.ndarray, scale: Scale) -> np.ndarray:
@@ -39,7 +41,9 @@ class SquaredLoss:
     name = "least squares"
     is_linear = True
 
-    def fit(self, exog: np.ndarray, endog: np.ndarray, scale: Scale = 1.0) -> tuple[np.ndarray, np.ndarray]:
+    def fit(
+        self, exog: np.ndarray, endog: np.ndarray, scale: Scale = 1.0
+    ) -> tuple[np.ndarray, np.ndarray]:
         resid = residuals(exog, endog, np.ones_like(endog) / scale)
         return resid, resid
 
@@ -56,7 +60,9 @@ class CheckLoss:
     def name(self) -> str:
         return f"quantile {self.quantile:g}"
 
-    def fit(self, exog: np.ndarray, endog: np.ndarray, scale: Scale = 1.0) -> tuple[np.ndarray, np.ndarray]:
+    def fit(
+        self, exog: np.ndarray, endog: np.ndarray, scale: Scale = 1.0
+    ) -> tuple[np.ndarray, np.ndarray]:
         scaled = exog / np.expand_dims(scale, -1)
         resid, scores = fit_quantiles(scaled, endog / scale, self.quantile, TOLERANCE)
         return resid * scale, scores
@@ -101,7 +107,9 @@ class RobustLoss:
     def gradient(self, resid: np.ndarray) -> np.ndarray:
         return np.asarray(self.psi(resid.ravel()), dtype=float).reshape(resid.shape)
 
-    def fit(self, exog: np.ndarray, endog: np.ndarray, scale: Scale = 1.0) -> tuple[np.ndarray, np.ndarray]:
+    def fit(
+        self, exog: np.ndarray, endog: np.ndarray, scale: Scale = 1.0
+    ) -> tuple[np.ndarray, np.ndarray]:
         resid = endog
         for _ in range(MAX_REWEIGHTINGS):
             nonzero = np.copysign(np.maximum(np.abs(resid), SMALL_STEP), resid)

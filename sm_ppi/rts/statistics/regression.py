@@ -13,7 +13,9 @@ def _gram(weighted: np.ndarray, exog: np.ndarray) -> np.ndarray:
     return gram
 
 
-def coefficients(exog: np.ndarray, endog: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+def coefficients(
+    exog: np.ndarray, endog: np.ndarray, weights: np.ndarray | None = None
+) -> np.ndarray:
     weighted = exog if weights is None else exog * weights[..., None]
     return np.linalg.solve(_gram(weighted, exog), weighted.mT @ endog[..., None])[..., 0]
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sm_ppi.rts.statistics.cosines import cosine_series, first_cosine
+from sm_ppi.numerics.cosines import cosine_series, first_cosine
 from sm_ppi.rts.statistics.regression import bulk, leverages, residuals
 
 # From the median, in widths of a covariate's central 80%: 3.8 standard deviations if it is normal.

@@ -25,7 +25,13 @@ class ScoreTest:
     """
 
     def __init__(
-        self, basis: np.ndarray, covariates: np.ndarray, fitted: np.ndarray, resid: np.ndarray, loss: Loss, hunter: Hunter
+        self,
+        basis: np.ndarray,
+        covariates: np.ndarray,
+        fitted: np.ndarray,
+        resid: np.ndarray,
+        loss: Loss,
+        hunter: Hunter,
     ) -> None:
         self.basis, self.fitted, self.endog = basis, fitted, resid
         self.loss, self.hunter = loss, hunter

@@ -1,30 +1,32 @@
-"""Hunt for two clusters with 2-means, and test the dip between them on other rows."""
+"""Hunt for two clusters on half of the rows, project the others, and test for a dip."""
 
 from dataclasses import dataclass
 from functools import partial
-from importlib.util import find_spec
 
 import numpy as np
-from scipy import special
 
 from sm_ppi.learning.subsampling import stream
-from sm_ppi.rts.source import Source
-from sm_ppi.rts.statistics.base import Evaluator, Imitation, Statistic, batches, settled_size
-from sm_ppi.rts.statistics.dip_reference import dip_pvalues
-from sm_ppi.rts.statistics.projections import Cloud, Hunts
-from sm_ppi.rts.statistics.splits import ratio
-from sm_ppi.rts.statistics.trough import Troughs
+from sm_ppi.rts.source import Source, canonical_order
+from sm_ppi.rts.statistics.base import Evaluator, Finding, Imitation, Statistic, settled_size
+from sm_ppi.rts.statistics.dip import REFERENCES, dip_pvalues
+from sm_ppi.rts.statistics.rounding import Blur
+from sm_ppi.rts.statistics.two_means import pulled_in, two_means_directions
 
+# Half of them must fill three blocks of two spacings.
 FEWEST_ROWS = 14
-WIDTH = 16
+# Keeps the square of a missing-value code such as 1e300 finite.
+FARTHEST = 1e50
+MOST_HUNTERS = 20_000
+N_FOLDS_SHOWN = 10
 
 
 @dataclass(frozen=True)
 class Unimodality(Statistic):
-    """Test that the rows form one cluster. Gives p-values, and needs the ``dip`` extra.
+    """Test that the rows form one cluster. Gives p-values.
 
-    ``reference="matched"`` calibrates by unimodal laws shaped like the data, and ``"uniform"`` by
-    the worst case. As in any clustering, the columns should be on comparable scales.
+    ``reference="uniform"`` calibrates by a hard case, a uniform law with a step. ``"matched"`` is
+    for a density known to be smooth: it has more power, and takes some steps for clusters. As in
+    any clustering, the columns should be on comparable scales.
 
     >>> from sm_ppi import RTSTest, rts
     >>> from sm_ppi.datasets import two_balls
@@ -33,21 +35,19 @@ class Unimodality(Statistic):
     0.01
     """
 
-    reference: str = "matched"
+    reference: str = "uniform"
     null = "uniform"
 
     def __post_init__(self) -> None:
-        if self.reference not in ("matched", "uniform"):
-            raise ValueError(f"reference must be 'matched' or 'uniform'; got {self.reference!r}.")
+        if self.reference not in list(REFERENCES):
+            raise ValueError(f"reference must be 'uniform' or 'matched'; got {self.reference!r}.")
 
     def bind(self, source: Source) -> Evaluator:
-        if find_spec("diptest") is None:
-            raise ImportError("Unimodality needs the diptest package: pip install 'sm_ppi[dip]'")
-        points, n_dropped = source.points()
+        frame, n_dropped = source.columns()
+        points = frame.to_numpy()
         if not np.ptp(points, axis=0).any():
             raise ValueError("every column is constant, so there are no clusters to look for.")
-        cloud = Cloud(points)
-        hunt = _DipHunt(cloud, worst_case=self.reference == "uniform")
+        hunt = DipHunt(points, self.reference)
         blurred = "Tied values were blurred by about their distance to the next value."
         return Evaluator(
             hunt.pvalues,
@@ -55,62 +55,75 @@ class Unimodality(Statistic):
             n_dropped,
             settled_size(len(points)),
             min_size=FEWEST_ROWS,
-            width=WIDTH,
+            width=8,
             if_undefined="Most rows are alike, so 2-means finds nothing.",
-            notes=(blurred,) if cloud.has_ties else (),
+            notes=(blurred,) if hunt.blur.is_needed else (),
             imitate=hunt.imitate,
+            find=partial(hunt.find, [str(name) for name in frame.columns]),
         )
 
 
-class _DipHunt:
-    """Each split tests for a trough in the middle of all rows, and for a dip anywhere in most."""
-
-    def __init__(self, cloud: Cloud, worst_case: bool) -> None:
-        self.cloud, self.worst_case = cloud, worst_case
+class DipHunt:
+    def __init__(self, points: np.ndarray, reference: str) -> None:
+        order = canonical_order(points)
+        points = points[order] - np.median(points, axis=0)
+        sizes = np.abs(points).max(axis=1)
+        self.unit = float(np.median(sizes[sizes > 0]))
+        points = points.clip(-FARTHEST * self.unit, FARTHEST * self.unit) / self.unit
+        pulled, distances = pulled_in(points)
+        # Ordered by distance, the rows fall into the same splits however they are rotated.
+        outward = np.argsort(distances, kind="stable")
+        self.points, self.pulled = points[outward], pulled[outward]
+        self.places = np.argsort(order[outward])
+        self.blur, self.reference = Blur(self.points), reference
 
     def pvalues(self, rows: np.ndarray, n_splits: int, rng: np.random.Generator) -> np.ndarray:
-        hunts = self.cloud.hunt(n_splits, rng)
-        held_out, troughs = self._evidence(hunts, rows, rng)
-        return self._combine(held_out, troughs, hunts.folds_agree * troughs.shares())
+        return self._test(*self._halves(rows, n_splits, rng), rows, range(n_splits), rng)
 
     def imitate(self, n_splits: int) -> Imitation:
-        """Subsamples borrow their directions, and the trough's share, from splits of all rows.
+        """Subsamples borrow their halves and directions from splits of all rows.
 
         Hunts on a subsample disagree far more than hunts on all rows. Its splits would look too
         independent, and the test would reject too often.
         """
-        rng, every_row = stream(0), np.arange(len(self.cloud.points))
-        hunts, shares = [], []
-        for batch in batches(n_splits, WIDTH * len(every_row)):
-            hunts.append(self.cloud.hunt(len(batch), rng))
-            _, crossed = self.cloud.project(hunts[-1], every_row, rng)
-            shares.append(hunts[-1].folds_agree * Troughs(np.sort(crossed)).shares())
-        return partial(self._borrowed, Hunts.join(hunts), np.concatenate(shares))
+        return partial(self._test, *self._halves(np.arange(len(self.points)), n_splits, stream(0)))
 
-    def _borrowed(
+    def find(self, columns: list[str]) -> Finding:
+        """Each row is projected on a hunt without it, since any cloud splits along its own."""
+        rng, rows = stream(0), np.arange(len(self.points))
+        folds = rng.permutation(rows) % N_FOLDS_SHOWN
+        # No row is in the last fold, so the last hunt has them all.
+        found = self._hunt(rows, folds != np.arange(N_FOLDS_SHOWN + 1)[:, None], rng)
+        direction = found[-1] * np.sign(found[-1, np.abs(found[-1]).argmax()])
+        found *= np.copysign(self.unit, found @ direction)[:, None]
+        return Finding(columns, direction, np.vecdot(self.points, found[folds])[self.places])
+
+    def _hunt(self, rows: np.ndarray, subsets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        some = slice(None, None, len(rows) // MOST_HUNTERS + 1)
+        return two_means_directions(self.pulled[rows[some]], subsets[:, some], rng)
+
+    def _halves(
+        self, rows: np.ndarray, n_splits: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For each split, which of all rows hunted, and the direction that they found."""
+        hunters = np.zeros((n_splits, len(self.points)), dtype=bool)
+        for flags in hunters:
+            flags[rng.choice(rows, len(rows) // 2, replace=False)] = True
+        return hunters, self._hunt(rows, hunters[:, rows], rng)
+
+    def _test(
         self,
-        hunts: Hunts,
-        shares: np.ndarray,
+        hunters: np.ndarray,
+        directions: np.ndarray,
         rows: np.ndarray,
         splits: range,
         rng: np.random.Generator,
     ) -> np.ndarray:
-        return self._combine(*self._evidence(hunts.take(splits), rows, rng), shares[splits])
-
-    def _evidence(
-        self, hunts: Hunts, rows: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, Troughs]:
-        """The sorted projections of the held-out rows, and the troughs of all."""
-        direct, crossed = self.cloud.project(hunts, rows, rng)
-        return np.sort(hunts.held_out(rows, direct)), Troughs(np.sort(crossed))
-
-    def _combine(self, held_out: np.ndarray, troughs: Troughs, share: np.ndarray) -> np.ndarray:
-        """Sidak's least p-value, with ``share`` of the level for the trough."""
-        dip = dip_pvalues(held_out, worst_case=self.worst_case)
-        trough = troughs.pvalues(worst_case=self.worst_case)
-        # On this scale a p-value is exponential, and dividing by its share sets its rate.
-        waits = ratio(
-            -special.log1p(-np.array([dip, trough])), np.array([1 - share, share]), np.inf
-        )
-        pvalues = -np.expm1(-waits.min(axis=0))
-        return np.where(held_out[:, -1] > held_out[:, 0], pvalues, np.nan)
+        hunters, directions = hunters[splits.start : splits.stop, rows], directions[splits]
+        # A subsample can hold a few hunters too many. They fill in, to keep the size fixed.
+        held_out = np.argsort(hunters, axis=1, kind="stable")[:, : (len(rows) + 1) // 2]
+        along = np.take_along_axis(directions @ self.blur.spread[rows].T, held_out, axis=1)
+        if self.blur.is_needed:
+            along += self.blur.noise(directions)[:, None] * rng.standard_normal(along.shape)
+        along.sort()
+        return np.where(along[:, -1] > along[:, 0], dip_pvalues(along, self.reference), np.nan)

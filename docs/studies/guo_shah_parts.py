@@ -1,0 +1,84 @@
+"""What each addition to the slides' recipe is for, shown by taking it out."""
+
+from functools import lru_cache
+from unittest.mock import patch
+
+import numpy as np
+
+from docs.studies.guo_shah_designs import EFFECTS, NULLS
+from sm_ppi.rts import evaluation
+from sm_ppi.rts.statistics import dip, rounding, two_means, unimodality
+
+ALL = {name: each for test in NULLS for name, each in (NULLS[test] | EFFECTS.get(test, {})).items()}
+
+
+def with_and_without(design, removed, sizes, rng):
+    data = design.draw(rng)
+
+    def pvalue():
+        return design.model(data).fit(rng=rng, progress=False, **sizes).pvalue
+
+    whole = pvalue()
+    with removed():
+        return whole, pvalue()
+
+
+def hartigans_dips(samples):
+    from diptest import dipstat
+
+    return np.log([[dipstat(row, allow_zero=False, sort_x=False)] for row in samples])
+
+
+def hartigans_dip():
+    return patch.multiple(dip, dips=hartigans_dips, _simulated=HARTIGANS_TABLES)
+
+
+def flat_reference():
+    return patch.object(unimodality, "dip_pvalues", lambda x, _: dip.dip_pvalues(x, "matched"))
+
+
+def no_cells():
+    return patch.object(rounding, "cells", lambda column: np.zeros((2, len(column))))
+
+
+def no_common_step():
+    return patch.object(rounding, "common_step", lambda points: 0.0)
+
+
+def no_repeats():
+    return patch.object(rounding, "MANY_REPEATS", 1.0)
+
+
+def no_pull():
+    return patch.object(two_means, "REACH", 1e9)
+
+
+def no_borrowing():
+    compute = evaluation._compute
+    return patch.object(evaluation, "_compute", lambda own, _, *rest: compute(own, None, *rest))
+
+
+def row(part, name, removed, n_runs=200):
+    return part, name + "\\*" * ALL[name].seen, ALL[name], removed, n_runs
+
+
+HARTIGANS_TABLES = lru_cache(dip._simulated.__wrapped__)
+TABLES = {
+    "parts": [
+        row("Local dips, not Hartigan's", "One row in 25, 7 SD apart", hartigans_dip, 100),
+        row("Local dips, not Hartigan's", "Three in a row, 4 SD apart", hartigans_dip, 100),
+        row("Outliers pulled in", "4 SD apart, and four wild rows", no_pull, 100),
+        row(
+            "A step in the reference", "A spike at a plateau's edge, 100 rows", flat_reference, 500
+        ),
+        row("Ties in a column", "A count beside continuous columns", no_cells, 100),
+        row("A common step", "One large count and 20 small, after PCA", no_common_step, 100),
+        row("Repeated rows", "Four 3-point ratings, standardized, after PCA", no_repeats, 100),
+    ],
+    "borrowing": [
+        row("`Unimodality`'s hunts", "A step in 200 rows x 100 columns", no_borrowing, 400),
+        row("`GoodnessOfFit`'s fits", "No slopes, 25 covariates, skewed noise", no_borrowing),
+        row("`GoodnessOfFit`'s fits", "q = 0.8, five lognormal covariates", no_borrowing),
+        row("`SplitMean`'s moments", "120 columns from 60 factors", no_borrowing, 400),
+    ],
+}
