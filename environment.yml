@@ -7,7 +7,6 @@ dependencies:
   - pip
   - r-base=4.5
   - rpy2>=3.6
-  - r-diptest
   - r-gam
   - r-marginaleffects
   - r-matrix

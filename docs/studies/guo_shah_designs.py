@@ -1,4 +1,4 @@
-"""The tests of the Guo and Shah study: each pairs data with a statistic, and a rival where it has one."""
+"""The designs of the Guo and Shah study, each a law with a statistic, and the textbook rivals."""
 
 from collections.abc import Callable
 from functools import partial

@@ -73,11 +73,12 @@ def _compute(
             ]
         )
     except Exception as error:
+        size = f"{len(rows)} {evaluator.units}"
         if len(rows) == evaluator.nobs:
-            error.add_note(f"RTSTest: this happened on the full sample of {len(rows)} rows.")
+            error.add_note(f"RTSTest: this happened on the full sample of {size}.")
         else:
             error.add_note(
-                f"RTSTest: this happened on a subsample of {len(rows)} rows. "
+                f"RTSTest: this happened on a subsample of {size}. "
                 "If that is too few for the statistic, raise subsample_size."
             )
         raise

@@ -23,7 +23,7 @@ class RTSTest:
     Parameters
     ----------
     data : array or table
-        One independent observation in each row.
+        One observation in each row, independent of the others unless ``groups`` is given.
     statistic : built-in from ``sm_ppi.rts``, or function
         A function is called as ``statistic(data, rng)`` with the type of data that you gave, takes
         all its randomness from ``rng``, and returns one number.
@@ -32,6 +32,9 @@ class RTSTest:
     alternative : {"larger", "smaller", "two-sided"}
         The values that reject: by default larger z-scores and smaller p-values. The built-ins that
         give p-values allow no other.
+    groups : column name, or one ID per row
+        For a function: subsample whole clusters. It must itself split and studentize by cluster,
+        so keep the IDs among its columns.
 
     Examples
     --------
@@ -52,8 +55,9 @@ class RTSTest:
         *,
         null: str | None = None,
         alternative: str | None = None,
+        groups: Any = None,
     ) -> None:
-        self.statistic = _as_statistic(statistic, null)
+        self.statistic = _as_statistic(statistic, null, groups)
         self.null = self.statistic.null
         side = USUAL_ALTERNATIVES[self.null] if alternative is None else alternative
         if side not in list(ALTERNATIVES):
@@ -71,7 +75,7 @@ class RTSTest:
         source = data if isinstance(data, Source) else Source(data)
         self.formula = source.formula
         self.evaluator = self.statistic.bind(source)
-        self.nobs = self.evaluator.nobs
+        self.nobs = self.evaluator.n_clustered_rows or self.evaluator.nobs
 
     @classmethod
     def from_formula(
@@ -82,13 +86,15 @@ class RTSTest:
         *,
         null: str | None = None,
         alternative: str | None = None,
+        groups: Any = None,
     ) -> Self:
         """Build the columns from ``"y ~ x1 + x2"``, or ``"x1 + x2"`` where there is no outcome.
 
-        A function gets a DataFrame of the outcome and the terms, without the intercept.
+        A function gets a DataFrame of the outcome and the terms, without the intercept, and then
+        the IDs of any ``groups``.
         """
         source = Source(data, formula, caller_namespace())
-        return cls(source, statistic, null=null, alternative=alternative)
+        return cls(source, statistic, null=null, alternative=alternative, groups=groups)
 
     def fit(
         self,
@@ -110,7 +116,7 @@ class RTSTest:
         n_subsamples : int
             B, by default 1,000. The smallest p-value is 1 / (B + 1). B x L is at most 10 million.
         subsample_size : int
-            At most half of the n rows; by default about n / log n.
+            At most half of the n rows, or clusters if there are any; by default about n / log n.
         aggregate : str, function of a vector, or several of them
             "mean", "median", "min", "max", or the mean of the "lowest fifth" or "highest fifth".
             Several give an adaptive test; "adaptive" is the mean with the most extreme fifth.
@@ -143,23 +149,29 @@ class RTSTest:
         return RTSResults(self, hypothesis, aggregators, observed, subsampled, size, seed)
 
     def _subsample_size(self, given: int | None) -> int:
+        count, units = self.evaluator.nobs, self.evaluator.units
         if given is None:
-            size = min(max(self.evaluator.preferred_size, self.evaluator.min_size), self.nobs // 3)
+            size = min(max(self.evaluator.preferred_size, self.evaluator.min_size), count // 3)
         else:
             size = checked_count(given, "subsample_size", 2)
-        if size > self.nobs // 2:
+        if size > count // 2:
             raise ValueError(
-                f"subsample_size is {size:,}, and can be at most half of the {self.nobs:,} rows. "
+                f"subsample_size is {size:,}, and can be at most half of the {count:,} {units}. "
                 "Lower it, or leave it out."
             )
         check_size(self.evaluator, size)
         return size
 
 
-def _as_statistic(statistic: Statistic | Function, null: str | None) -> Statistic:
+def _as_statistic(statistic: Statistic | Function, null: str | None, groups: Any) -> Statistic:
     if isinstance(statistic, Statistic):
         if null not in (None, statistic.null):
             raise ValueError(f"{statistic.name} has null={statistic.null!r}. Leave null out.")
+        if groups is not None:
+            raise ValueError(
+                f"{statistic.name} needs independent rows, and cannot honor groups. Reduce the "
+                "data to one row per cluster, or give a function that splits by cluster."
+            )
         return statistic
     if isinstance(statistic, type) or not callable(statistic):
         raise ValueError(
@@ -171,4 +183,4 @@ def _as_statistic(statistic: Statistic | Function, null: str | None) -> Statisti
             "a function needs null='normal' if it returns a z-score, or null='uniform' if it "
             f"returns a p-value; got null={null!r}."
         )
-    return Custom(statistic, null)
+    return Custom(statistic, null, groups)

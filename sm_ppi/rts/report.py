@@ -10,6 +10,8 @@ from sm_ppi.results.summaries import Summary
 if TYPE_CHECKING:
     from sm_ppi.rts.results import RTSResults
 
+N_WEIGHTS_SHOWN = 3
+
 
 def summarize(results: "RTSResults") -> Summary:
     facts = {
@@ -44,6 +46,10 @@ def summarize(results: "RTSResults") -> Summary:
 def _notes(results: "RTSResults") -> list[str]:
     notes = [f"Formula: {results.formula}"] if results.formula else []
     notes += results.notes
+    if (direction := results.direction) is not None and len(direction) > 1:
+        largest = direction.iloc[np.argsort(-direction.abs().to_numpy())[:N_WEIGHTS_SHOWN]]
+        weights = ", ".join(f"{name} ({weight:.2f})" for name, weight in largest.items())
+        notes.append(f"Largest weights in the direction: {weights}.")
     if results.pvalue * (len(results.null_distribution) + 1) < 1.5:
         notes.append("No subsample was as extreme; a smaller p-value needs more n_subsamples.")
     if results.n_dropped:
@@ -68,4 +74,24 @@ def plot_null(results: "RTSResults", ax: Any) -> Any:
     ax.set_ylabel("density")
     ax.set_title(results.name, parse_math=False)
     ax.legend()
+    return figure
+
+
+def plot_projections(results: "RTSResults", ax: Any) -> Any:
+    from statsmodels.graphics.utils import create_mpl_ax
+
+    if results.projections is None:
+        raise ValueError(
+            "these results hold no projections. Fit with rts.Unimodality(), and save without "
+            "remove_data=True."
+        )
+    values = results.projections[~np.isnan(results.projections)]
+    # One far outlier would squeeze the other rows into a single bar.
+    low, high = np.quantile(values, [0.01, 0.99], method="nearest")
+    shown = values[(values >= 2 * low - high) & (values <= 2 * high - low)]
+    beyond = f" ({len(values) - len(shown):,} far out are not shown)" * (len(shown) < len(values))
+    figure, ax = create_mpl_ax(ax)
+    ax.hist(shown, bins="rice", color="0.6")
+    ax.set(xlabel="position along the direction found", ylabel=f"rows{beyond}")
+    ax.set_title(f"{results.name} (p = {results.pvalue:.3g})", parse_math=False)
     return figure

@@ -1,5 +1,6 @@
 """What ``RTSTest.fit`` returns."""
 
+from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ from sm_ppi.results.summaries import Summary, with_plain_text
 from sm_ppi.rts.aggregator_checks import require_free_of_length
 from sm_ppi.rts.aggregators import Aggregator, aggregate_rows
 from sm_ppi.rts.calibration import Hypothesis, merged_pvalues
-from sm_ppi.rts.report import plot_null, summarize
+from sm_ppi.rts.report import plot_null, plot_projections, summarize
 from sm_ppi.storage.files import Storable
 
 if TYPE_CHECKING:
@@ -40,6 +41,9 @@ class RTSResults(Storable, Results):
         The p-value of each single split, and their conservative merges.
     seed : int
         Pass it as ``rng`` to repeat the run.
+    direction, projections : Series, array
+        For ``Unimodality``, or else None: the unit vector between the two clusters, and each row's
+        place along it (NaN if it was dropped).
 
     Examples
     --------
@@ -49,6 +53,9 @@ class RTSResults(Storable, Results):
     >>> results.subsample_statistics.shape, results.pvalue, results.seed
     ((99, 50), 0.01, 1)
     """
+
+    projections: np.ndarray | None = None
+    _direction: dict[str, list] | None = None
 
     def __init__(
         self,
@@ -68,6 +75,11 @@ class RTSResults(Storable, Results):
         self.aggregators, self.subsample_size, self.seed = aggregators, subsample_size, seed
         self.split_statistics, self.subsample_statistics = split_statistics, subsample_statistics
         self.n_subsamples, self.n_splits = subsample_statistics.shape
+
+        if model.evaluator.find:
+            found = model.evaluator.find()
+            self._direction = {"index": found.columns, "data": found.direction.tolist()}
+            self.projections = found.projections
 
         self._hypothesis = hypothesis
         self._splits = split_statistics[np.isfinite(split_statistics)]
@@ -89,6 +101,10 @@ class RTSResults(Storable, Results):
         self.pvalue = self._hypothesis.pvalue(observed, self._null_rows)
         values = pooled.min(axis=1) if self.is_adaptive else np.append(observed, self._null_rows)
         self.statistic, self.null_distribution = float(values[0]), values[1:]
+
+    @property
+    def direction(self) -> pd.Series | None:
+        return None if self._direction is None else pd.Series(**self._direction, name="direction")
 
     @property
     def is_adaptive(self) -> bool:
@@ -119,6 +135,10 @@ class RTSResults(Storable, Results):
         """Draw the observed aggregate against its estimated null, and return the figure."""
         return plot_null(self, ax)
 
+    def plot_projections(self, ax: Any = None) -> Any:
+        """Draw the rows along the direction that ``Unimodality`` found, and return the figure."""
+        return plot_projections(self, ax)
+
     def tidy(self) -> pd.DataFrame:
         """One row for each aggregator, led by the adaptive test's if there are several."""
         rows = [(name, self.aggregates[name], p) for name, p in self.aggregate_pvalues.items()]
@@ -146,6 +166,11 @@ class RTSResults(Storable, Results):
         return with_plain_text(
             pd.DataFrame([row | {k.replace("_", "."): v for k, v in self.extras.items()}])
         )
+
+    def _without_data(self) -> "RTSResults":
+        bare = copy(self)
+        bare.projections = None
+        return bare
 
     def __getattr__(self, name: str) -> Any:
         """A statistic's extras are attributes too."""

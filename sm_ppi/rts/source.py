@@ -1,6 +1,6 @@
 """The user's data, with or without a formula, as the checked columns that a statistic reads."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,12 +23,12 @@ class Source:
         if sparse.issparse(self.data):  # a user's function gets rows of it, too
             object.__setattr__(self, "data", unwrap(self.data, "data"))
 
-    def design(self, extra: Iterable[str] = (), *, intercept: bool = True) -> CompleteDesign:
+    def design(self, *, intercept: bool = True) -> CompleteDesign:
         assert self.formula is not None
-        return complete_design(self.formula, self.data, self.namespace, extra, intercept=intercept)
+        return complete_design(self.formula, self.data, self.namespace, intercept=intercept)
 
-    def columns(self) -> tuple[pd.DataFrame, int]:
-        """Floats on the complete rows, and the number of rows dropped.
+    def columns(self) -> tuple[pd.DataFrame, np.ndarray]:
+        """Floats on the complete rows, and a flag for each row of the data that is among them.
 
         A formula gives its outcome, if it has one, and then its terms without the intercept.
         """
@@ -44,13 +44,13 @@ class Source:
                 frame.insert(0, design.endog_name, design.endog, allow_duplicates=True)
         if not frame.shape[1]:
             raise ValueError("there are no columns to test. Name at least one.")
-        return frame, len(kept) - len(frame)
+        return frame, kept
 
     def points(self) -> tuple[np.ndarray, int]:
-        """``columns`` as an array with its rows in ``canonical_order``."""
-        frame, n_dropped = self.columns()
+        """``columns`` as an array in ``canonical_order``, and the number of rows dropped."""
+        frame, kept = self.columns()
         values = frame.to_numpy()
-        return values[canonical_order(values)], n_dropped
+        return values[canonical_order(values)], len(kept) - len(frame)
 
 
 def canonical_order(values: np.ndarray) -> np.ndarray:

@@ -124,7 +124,7 @@ KINDS = {
     "dml model": Kind(".dml.model.DML", "data endog treatment exog controls control_names kept score_name learner_names formula instruments instrument_names weights is_weighted predicted about n_incomplete", "_score _learners _prediction _origin _table"),
     "dml calibration": Kind(".dml.calibration.Calibration", "subsample_size rounds fold_estimates fold_weights bse control_variates subsample_instability full_instability"),
 
-    "rts results": Kind(".rts.results.RTSResults", "params name formula nobs n_dropped notes extras null alternative *aggregators subsample_size seed split_statistics subsample_statistics n_subsamples n_splits n_undefined split_pvalues merged_pvalues aggregates aggregate_pvalues pvalue pvalue_se statistic null_distribution hypothesis=_hypothesis splits=_splits null_rows=_null_rows", "model _data_attr _data_in_cache"),
+    "rts results": Kind(".rts.results.RTSResults", "params name formula nobs n_dropped notes extras null alternative *aggregators subsample_size seed split_statistics subsample_statistics n_subsamples n_splits n_undefined split_pvalues merged_pvalues aggregates aggregate_pvalues pvalue pvalue_se statistic null_distribution hypothesis=_hypothesis splits=_splits null_rows=_null_rows direction=_direction projections", "model _data_attr _data_in_cache"),
     "hypothesis": Kind(".rts.calibration.Hypothesis", "null alternative"),
 }
 # fmt: on

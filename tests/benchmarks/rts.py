@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from sm_ppi import RTSTest, datasets, rts
-from sm_ppi.rts.statistics.dip_reference import references
+from sm_ppi.rts.statistics.dip import _simulated
 from tests.benchmarks.case import Case
 
 OPTIONS = {"n_splits": 50, "n_subsamples": 500, "rng": 0, "progress": False}
@@ -20,7 +20,7 @@ def unimodality(nobs, n_columns):
     data = datasets.two_balls(nobs, n_columns, rng=0)
 
     def build():
-        references.cache_clear()  # a first call pays for the reference dips
+        _simulated.cache_clear()  # a first call pays for the reference dips
         return RTSTest(data, rts.Unimodality())
 
     return build

@@ -8,7 +8,6 @@ import pytest
 from r_compat import GamGam, MgcvGam
 from r_compat.bridge.into_r import into_r
 from sm_ppi import WangOLS
-from sm_ppi.rts.statistics.dip import dips
 from sm_ppi.wang.relationship import fit_relationship
 from tests.r_compat.studies import DATA
 
@@ -60,10 +59,3 @@ def test_results_with_an_r_model_can_be_saved(relationship):
     file.seek(0)
     loaded = type(results).load(file).relationship_fit
     assert loaded.predict([1.0]) == results.relationship_fit.predict([1.0])
-
-
-@pytest.mark.r("diptest")
-def test_dip_is_that_of_diptest(in_r):
-    samples = np.sort(np.random.default_rng(0).normal(size=(300, 80)), axis=1)
-    expected = in_r("apply(samples, 1, diptest::dip)", samples=into_r(samples))
-    np.testing.assert_allclose(np.exp(dips(samples)[:, 0]) / np.sqrt(80), expected, rtol=1e-8)

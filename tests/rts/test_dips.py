@@ -6,47 +6,59 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from sm_ppi.rts.statistics.dip import local_dips
-from sm_ppi.rts.statistics.rounding import cells, spread_ties
-from sm_ppi.rts.statistics.trough import CORRELATION, Troughs
+from sm_ppi.rts.statistics.dip import REFERENCES, dip_pvalues, dips
+from sm_ppi.rts.statistics.rounding import Blur, cells, common_step
 
 seeded = settings(max_examples=30, deadline=None, derandomize=True, database=None)
 
 
 @seeded
-@given(st.integers(10, 14), st.integers(0, 1000))
-def test_a_local_dip_is_the_normal_score_of_the_largest_ratio_of_spacings(size, seed):
-    sample = np.sort(np.random.default_rng(seed).normal(size=size))
-    spacings = np.diff(sample)
-    windows = np.lib.stride_tricks.sliding_window_view(spacings, 8)
-    ratio = max(w[3:5].mean() / max(w[:3].mean(), w[5:].mean()) for w in windows)
-    assert stats.norm.cdf(local_dips(sample[None])) == pytest.approx(
-        stats.f.cdf(ratio, 4, 6), abs=0.005
-    )
+@given(st.integers(15, 70), st.integers(0, 1000))
+def test_a_dip_is_the_largest_share_of_a_block_beside_its_wider_neighbor(size, seed):
+    sample, block = np.sort(np.random.default_rng(seed).normal(size=size)), size // 5
+    shares = []
+    for start in range(size - 3 * block - block // 2 + 1):
+        edges = [sample[start + k * block :][: block // 2].mean() for k in range(4)]
+        left, middle, right = np.diff(edges)
+        shares.append(middle / (middle + max(left, right)))
+    assert dips(sample[None])[0, 0] == pytest.approx(np.sqrt(block) * (max(shares) - 0.5))
 
 
 @seeded
-@given(st.integers(10, 600), st.floats(-1e6, 1e6), st.floats(1e-3, 1e3))
-def test_dips_and_troughs_ignore_units(size, shift, scale):
+@given(st.integers(7, 600), st.floats(-1e6, 1e6), st.floats(1e-3, 1e3))
+def test_dips_ignore_units_and_sign(size, shift, scale):
     samples = np.sort(np.random.default_rng(size).standard_t(3, (2, size)))
-    moved = shift + scale * samples
-    assert local_dips(moved) == pytest.approx(local_dips(samples), abs=1e-3)
-    assert Troughs(moved).depth == pytest.approx(Troughs(samples).depth, abs=1e-3)
+    assert dips(shift - scale * samples[:, ::-1]) == pytest.approx(dips(samples), abs=1e-3)
 
 
 def test_a_far_outlier_costs_the_other_values_no_precision():
     sample = np.sort(np.random.default_rng(0).random((1, 500)))
     near, far = (np.insert(sample, 0, outlier, axis=1) for outlier in (-1e3, -1e17))
-    assert local_dips(far) == pytest.approx(local_dips(near))
+    assert dips(far) == pytest.approx(dips(near))
 
 
-def test_the_trough_pvalue_is_a_bivariate_normal_tail_and_uniform_on_a_flat_top():
-    troughs = Troughs(np.sort(np.random.default_rng(0).random((4000, 500))))
-    assert np.mean(troughs.pvalues() <= 0.05) == pytest.approx(0.05, abs=0.011)
-    even = np.flatnonzero(troughs.lopsided == 0)[:20]
-    law = stats.multivariate_normal(cov=[[1, CORRELATION], [CORRELATION, 1]])
-    expected = [law.cdf([-depth, -depth]) for depth in troughs.depth[even]]
-    assert troughs.pvalues()[even] == pytest.approx(expected, abs=1e-4)
+@pytest.mark.parametrize("reference", REFERENCES)
+@pytest.mark.parametrize("size", [7, 150])
+def test_pvalues_are_uniform_under_the_reference(reference, size):
+    samples = np.sort(REFERENCES[reference](np.random.default_rng(1).random((2000, size))))
+    assert stats.kstest(dip_pvalues(samples, reference), "uniform").statistic < 0.04
+
+
+@pytest.mark.parametrize("share, length", [(0.057, 1 / 3), (0.06, 0.1), (0.1, 0.2), (0.3, 0.03)])
+def test_a_step_is_not_a_dip(share, length):
+    flat, choice = np.random.default_rng(0).random((2, 3000, 500))
+    samples = np.sort(flat * np.where(choice < share, length, 1))
+    assert np.mean(dip_pvalues(samples, "uniform") <= 0.05) < 0.062  # three standard errors over
+
+
+@seeded
+@given(st.integers(2, 40), st.floats(0.01, 100))
+def test_the_step_of_a_grid_is_found_in_any_rotation(n_columns, step):
+    rng = np.random.default_rng(n_columns)
+    rotation = stats.ortho_group.rvs(n_columns, random_state=rng)
+    grid = step * rng.poisson(3, (100, n_columns))
+    assert common_step(grid @ rotation) == pytest.approx(step)
+    assert common_step(grid + rng.normal(0, 0.01 * step, grid.shape)) == 0
 
 
 def test_cells_meet_on_a_changing_grid_and_stop_short_of_another_cluster():
@@ -59,9 +71,9 @@ def test_cells_meet_on_a_changing_grid_and_stop_short_of_another_cluster():
 def test_only_tied_values_move():
     points = np.array([[0.3, 1], [0.1 + 0.2, 2], [0.5, 3], [0.7, 4]])
     before = points.copy()
-    spread, noise = spread_ties(points)
-    assert (spread != before).tolist() == [[True, False]] * 2 + [[False, False]] * 2
-    assert noise[1] == 0 and np.array_equal(points, before)
+    blur = Blur(points)
+    assert (blur.spread != before).tolist() == [[True, False]] * 2 + [[False, False]] * 2
+    assert blur.steps[1] == 0 and np.array_equal(points, before)
 
 
 def test_a_grid_is_seen_through_single_precision_and_past_a_huge_value():

@@ -1,6 +1,7 @@
 """The fits against other solvers, and the test on models that are known to be right or wrong."""
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,9 +12,10 @@ from scipy import optimize
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.tree import DecisionTreeClassifier, ExtraTreeRegressor
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor, ExtraTreeRegressor
 from statsmodels.robust import norms
 
+from docs.studies import guo_shah_cases as cases
 from docs.studies.guo_shah_designs import skewed_regression
 from sm_ppi import RTSTest, datasets, rts
 from sm_ppi.rts.statistics.losses import RobustLoss
@@ -62,17 +64,38 @@ def test_one_split_is_standard_under_heteroskedasticity_and_rare_levels(options)
 
 def test_one_split_is_standard_when_a_few_far_rows_hold_most_of_the_noise():
     rng = np.random.default_rng(0)
-    models = (skewed_regression(1, rng) for _ in range(500))
+    models = (RTSTest(skewed_regression(rng), rts.GoodnessOfFit()) for _ in range(500))
     z_scores = [model.evaluator.compute(np.arange(model.nobs), 4, rng) for model in models]
     assert np.std(z_scores) == pytest.approx(1, abs=0.07)  # 1.14 if all rows count alike
+
+
+def z_scores_of(draw, statistic, n_runs):
+    rng = np.random.default_rng(0)
+    models = (RTSTest(draw(rng, statistic.quantile), statistic) for _ in range(n_runs))
+    return np.array([model.evaluator.compute(np.arange(model.nobs), 4, rng) for model in models])
+
+
+def test_a_quantile_score_is_standard_when_the_noise_differs_a_hundredfold():
+    z_scores = z_scores_of(cases.fanning, rts.GoodnessOfFit(0.5), 80)
+    assert z_scores.std() == pytest.approx(1, abs=0.17)  # 1.6 with one bandwidth for all rows
+
+
+def test_the_fitted_values_give_away_no_outcome_of_the_half_that_tests():
+    assert abs(z_scores_of(cases.no_slopes, rts.GoodnessOfFit(), 80).mean()) < 0.22
+
+
+@pytest.mark.parametrize("learner", [None, DecisionTreeRegressor(max_leaf_nodes=3)])
+def test_a_wrong_link_is_found(learner):
+    draw = partial(cases.with_mean, lambda x, index: index + 0.04 * index**2)
+    assert z_scores_of(draw, rts.GoodnessOfFit(learner=learner), 5).mean() > 3
 
 
 def test_subsamples_reproduce_the_spread_of_the_full_sample_mean():
     rng, statistic = np.random.default_rng(0), rts.GoodnessOfFit(0.5)
     model = RTSTest(datasets.bent_regression(rng=rng), statistic)
     estimated = model.fit(n_splits=20, n_subsamples=400, rng=0).null_distribution.std()
-    # Two splits of 1,000 fresh rows have correlation 0.37; refitted subsamples would give 0.26.
-    assert estimated == pytest.approx(np.sqrt(0.37 + 0.63 / 20), abs=0.05)
+    # Two splits of 1,000 fresh rows have correlation 0.31; refitted subsamples give less.
+    assert estimated == pytest.approx(np.sqrt(0.31 + 0.69 / 20), abs=0.05)
 
 
 def test_power_of_one_split():
@@ -109,6 +132,7 @@ def test_wrong_models_are_told_from_right_ones(formula, options, is_wrong):
 
 
 @pytest.mark.parametrize("options", [{"quantile": 0.5}, {"loss": norms.HuberT()}])
+@pytest.mark.filterwarnings("error")
 def test_a_robust_loss_ignores_how_far_an_outlier_is(options):
     x, noise = np.random.default_rng(0).normal(size=(2, 400))
     statistics = []

@@ -5,10 +5,12 @@ import pytest
 import statsmodels.formula.api as smf
 from scipy import stats
 
+from docs.studies.guo_shah_designs import only_non_responders
 from sm_ppi import RTSTest, datasets, rts
 from sm_ppi.rts.statistics.independence import independence_pvalues, smooth_terms
 
 KNOWN = rts.NoDirectEffect("a2", propensity="p")
+FITTED = rts.NoDirectEffect("a2 ~ a1 + l")
 
 
 def fit(data, statistic=KNOWN, formula="y ~ a1", n_subsamples=39):
@@ -88,6 +90,18 @@ def test_in_the_rows_that_a_test_gets_the_history_no_longer_sets_the_treatment()
     assert np.mean(seen[:10], axis=0) == pytest.approx([target, target], abs=0.01)
 
 
+@pytest.mark.parametrize("is_flipped", [False, True])
+def test_a_trial_in_which_only_non_responders_are_randomized_again(is_flipped):
+    rng = np.random.default_rng(0)
+    null, effect = (only_non_responders(rng, each, 20_000) for each in (0, 0.2))
+    if is_flipped:
+        null, effect = (each.assign(a2=1 - each["a2"], p=1 - each["p"]) for each in (null, effect))
+    results = fit(null)
+    assert results.pvalue > 0.05 and results.ipw_pvalue > 0.01
+    assert "within the one arm" in str(results.summary())
+    assert fit(effect).pvalue == 1 / 40 and fit(effect).ipw_pvalue < 1e-6
+
+
 def test_subsamples_are_sized_by_the_rows_that_survive():
     results = fit(datasets.sequential_trial(2000, rng=0))
     survivors = 2000 * results.acceptance_rate
@@ -99,8 +113,14 @@ def test_subsamples_are_sized_by_the_rows_that_survive():
     "changes, statistic, message",
     [
         ({"p": lambda d: 1 - d["p"]}, KNOWN, r"plainly is not P\(a2 = 1"),
-        ({"p": lambda d: 100 * d["p"]}, KNOWN, "'p' is not strictly between"),
+        ({"p": lambda d: 100 * d["p"]}, KNOWN, "'p' is not between"),
         ({"a2": lambda d: d["a2"] + 1}, KNOWN, "'a2' must take the values 0 and 1"),
+        ({"p": lambda d: d["p"] * d["l"]}, KNOWN, "'p' rules out the 'a2'"),
+        ({"p": lambda d: d["a2"]}, KNOWN, "no arm of 'a2' is open"),
+        ({"a2": lambda d: d["a2"].where(d["l"] == 1)}, KNOWN, "'a2' is missing.*propensity 0"),
+        ({"p": lambda d: d["p"].where(d["l"] == 1)}, KNOWN, "'p' is missing"),
+        ({"a2": lambda d: d["a2"].where(d["l"] == 1)}, FITTED, "'a2' is missing"),
+        ({"l": lambda d: d["l"].where(d["p"] > 0.3)}, FITTED, "'l' is missing"),
         ({"a1": 1}, KNOWN, "must vary"),
         ({}, rts.NoDirectEffect("a2", "prop"), "'prop' is not a column"),
         ({"a2": lambda d: d["a2"] * d["l"]}, rts.NoDirectEffect("a2 ~ l"), "all but decides 'a2'"),

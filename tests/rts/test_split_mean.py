@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from docs.studies import guo_shah_cases as cases
 from sm_ppi import RTSTest, datasets, rts
+from sm_ppi.rts.statistics.split_mean import _direction
 
 
 def test_one_split_is_a_t_statistic_of_a_half():
@@ -21,6 +23,24 @@ def test_one_split_is_normal_with_many_skewed_columns():
     rng = np.random.default_rng(0)
     z_scores = [rts.SplitMean()(rng.exponential(size=(60, 80)) - 1, rng) for _ in range(200)]
     assert stats.kstest(z_scores, "norm").pvalue > 0.01
+
+
+@pytest.mark.parametrize("n_columns", [4, 30])
+def test_the_direction_is_hotellings_with_shrunken_correlations(n_columns):
+    half = cases.correlated(np.random.default_rng(0), 0.3, nobs=20, n_columns=n_columns)
+    sizes = np.sqrt(np.mean(half**2, axis=0))
+    products = np.einsum("ij,ik->ijk", half / sizes, half / sizes)
+    moments, off = products.mean(axis=0), ~np.eye(n_columns, dtype=bool)
+    share = products.var(axis=0)[off].sum() / len(half) / np.sum(moments[off] ** 2)
+    shrunken = np.where(off, 1 - share, 1) * moments * np.outer(sizes, sizes)
+    expected = (1 - share) * np.linalg.solve(shrunken, half.mean(axis=0))
+    assert _direction(half) == pytest.approx(expected)
+
+
+def test_one_shifted_mean_among_correlated_columns_is_found():
+    rng = np.random.default_rng(0)
+    z_scores = [rts.SplitMean()(cases.correlated(rng, 0.15), rng) for _ in range(100)]
+    assert np.mean(np.greater(z_scores, 1.645)) > 0.75
 
 
 def fit(data, rng, **options):

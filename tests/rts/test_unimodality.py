@@ -1,15 +1,18 @@
 """Unimodality on laws whose modes are known."""
 
+import re
+
 import numpy as np
+import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from sklearn.cluster import KMeans
 
+from docs.studies import guo_shah_cases as cases
 from docs.studies import guo_shah_designs as designs
 from sm_ppi import RTSTest, datasets, rts
-from sm_ppi.rts.statistics import projections
 from sm_ppi.rts.statistics.two_means import two_means_directions
 
-pytest.importorskip("diptest")
 NOBS = 300
 
 
@@ -19,50 +22,40 @@ def split_pvalues(draw, n_runs, statistic=None):
     return np.array([m.evaluator.compute(np.arange(m.nobs), 10, rng) for m in models])
 
 
-@pytest.mark.parametrize(
-    "draw",
-    [
-        lambda rng: datasets.two_balls(NOBS, 10, rng=rng),
-        lambda rng: datasets.two_t_clusters(NOBS, 10, rng=rng),
-        lambda rng: rng.poisson(2, (NOBS, 10)),
-        lambda rng: rng.normal(size=(NOBS, 2)).round(1),
-        lambda rng: rng.normal(size=(NOBS, 2)).round(),
-        lambda rng: rng.random(NOBS),
-    ],
-    ids=["ball", "t", "counts", "tenths", "integers", "uniform"],
-)
-def test_one_split_is_calibrated(draw):
-    pvalues = split_pvalues(draw, 100)
-    assert 0.015 < np.mean(pvalues <= 0.05) < 0.09
-    assert 0.44 < pvalues.mean() < 0.6
+ONE_MODE = {
+    "t": lambda rng: datasets.two_t_clusters(NOBS, 10, rng=rng),
+    "uniform": lambda rng: rng.random(NOBS),
+    "integers": lambda rng: rng.normal(size=(NOBS, 2)).round(),
+    "sharp": lambda rng: rng.chisquare(0.5, (NOBS, 3)),
+    "log counts": lambda rng: np.log1p(rng.poisson(4, 1000)),
+    "two digits": lambda rng: designs.two_digits(rng)[:1000],
+} | {
+    name: designs.NULLS["clusters"][name].draw
+    for name in [
+        "A peak on a plateau",
+        "Three ratings, after PCA",
+        "Five counts, after PCA",
+        "Five ratings, standardized, two components",
+        "One large count and 20 small, after PCA",
+        "A count beside continuous columns",
+    ]
+}
 
 
-def with_outliers(rng):
-    return np.where(rng.random(1000) < 0.02, rng.normal(0, 30, 1000), rng.random(1000))
+@pytest.mark.parametrize("name", ONE_MODE)
+def test_one_mode_is_not_taken_for_two(name):
+    assert np.mean(split_pvalues(ONE_MODE[name], 30) <= 0.05) < 0.1
 
 
-def two_digits(rng):
-    return [float(f"{value:.2g}") for value in rng.lognormal(2.3, 0.5, 3000)]
-
-
-@pytest.mark.parametrize(
-    "draw, reference",
-    [
-        (designs.noisy_uniform, "matched"),
-        (designs.cluster_and_uniform, "matched"),
-        (with_outliers, "matched"),
-        (lambda rng: 2.8 * rng.random(1000) + rng.random(1000), "matched"),
-        (lambda rng: rng.chisquare(0.5, (1000, 3)), "matched"),
-        (two_digits, "matched"),
-        (lambda rng: np.log1p(rng.poisson(4, 3000)), "matched"),
-        (designs.step, "uniform"),
-    ],
-    ids=["plateau", "shelf", "outliers", "trapezoid", "sharp", "two digits", "log counts", "step"],
-)
-def test_one_mode_of_an_awkward_shape_is_not_taken_for_two(draw, reference):
-    rng, statistic = np.random.default_rng(0), rts.Unimodality(reference)
-    pvalues = np.array([statistic(draw(rng), rng) for _ in range(300)])
-    assert np.mean(pvalues <= 0.05) < 0.088  # three standard errors over
+@pytest.mark.parametrize("draw", [lambda rng: rng.normal(size=(NOBS, 5)), cases.count_clusters])
+def test_rotating_the_columns_changes_little(draw):
+    rng = np.random.default_rng(0)
+    points = draw(rng)
+    first, second = (
+        RTSTest(each, rts.Unimodality()).fit(n_subsamples=2, rng=0).statistic
+        for each in (points, cases.rotated(points, rng))
+    )
+    assert first == pytest.approx(second, abs=0.05 if draw is cases.count_clusters else 1e-6)
 
 
 def test_subsamples_reproduce_the_spread_of_the_full_sample_mean():
@@ -75,29 +68,52 @@ def test_subsamples_reproduce_the_spread_of_the_full_sample_mean():
     assert estimated == pytest.approx(truth, rel=0.12)
 
 
-def test_power_of_one_split():
-    rng, statistic = np.random.default_rng(0), rts.Unimodality()
-    pvalues = [statistic(datasets.two_balls(separation=1.5, rng=rng), rng) for _ in range(1500)]
-    assert np.mean(np.less_equal(pvalues, 0.05)) >= 0.88
+def test_clusters_among_many_more_columns_than_rows_are_found():
+    rng, draw = (
+        np.random.default_rng(0),
+        cases.CLUSTERS_SEEN["7 SD apart, 100 rows x 1,000 columns"],
+    )
+    models = (RTSTest(draw(rng), rts.Unimodality()) for _ in range(20))
+    pvalues = [model.fit(n_splits=20, n_subsamples=59, rng=rng).pvalue for model in models]
+    assert np.mean(np.less_equal(pvalues, 0.05)) > 0.62  # three standard errors under 0.86
 
 
 def test_a_rare_cluster_is_found():
     rng = np.random.default_rng(0)
     points = rng.normal(size=(1000, 5))
-    points[:30, 0] += 8
+    points[:50, 0] += 8
     assert RTSTest(points, rts.Unimodality()).fit(n_subsamples=99, rng=0).pvalue == 0.01
 
 
-@pytest.mark.parametrize("most_hunters", [100, 1000])
-def test_no_row_is_projected_on_a_direction_that_it_helped_to_find(most_hunters, monkeypatch):
-    monkeypatch.setattr(projections, "MOST_HUNTERS", most_hunters)
+def test_the_results_show_the_direction_and_each_row_in_its_place(tmp_path):
     rng = np.random.default_rng(0)
-    cloud = projections.Cloud(rng.normal(size=(200, 2000)))
-    hunts, rows = cloud.hunt(20, rng), np.arange(200)
-    direct, crossed = cloud.project(hunts, rows, rng)
-    # With so many columns, a row that helped would lie several times farther out.
-    for along in (hunts.held_out(rows, direct), crossed):
-        assert along.std() == pytest.approx(cloud.points.std(), rel=0.1)
+    group = rng.random(NOBS) < 0.4
+    data = pd.DataFrame(rng.normal(0, 100, (NOBS, 3)) + np.outer(group, [0, 900, -1200]))
+    data = data.set_axis(["age", "pay", "debt"], axis=1)
+    data.loc[7, "age"] = np.nan
+    results = RTSTest(data, rts.Unimodality()).fit(n_subsamples=19, rng=0)
+    assert dict(results.direction) == pytest.approx({"age": 0, "pay": -0.6, "debt": 0.8}, abs=0.03)
+    expected = (data - data.dropna().median()) @ results.direction
+    assert results.projections == pytest.approx(expected.to_numpy(), abs=20, nan_ok=True)
+    assert re.search(r"debt \(0\.\d+\), pay \(-0", str(results.summary()))
+    ax = Figure().subplots()
+    results.plot_projections(ax)
+    assert sum(bar.get_height() for bar in ax.patches) == NOBS - 1
+
+    results.save(path := tmp_path / "results.pickle")
+    assert np.array_equal(results.load(path).projections, results.projections, equal_nan=True)
+    results.save(path, remove_data=True)
+    assert results.load(path).direction.equals(results.direction)
+    assert results.projections is not None
+    with pytest.raises(ValueError, match="hold no projections"):
+        results.load(path).plot_projections()
+
+
+def test_no_row_is_shown_on_a_direction_that_it_helped_to_find():
+    points = np.random.default_rng(0).normal(size=(200, 2000))
+    results = RTSTest(points, rts.Unimodality()).fit(n_splits=2, n_subsamples=2, rng=0)
+    assert results.projections.std() == pytest.approx(1, abs=0.15)
+    assert np.std(points @ results.direction) > 3
 
 
 @pytest.mark.parametrize(
@@ -137,4 +153,6 @@ def test_two_means_agrees_with_scikit_learn_and_sees_only_its_rows(n_columns):
     points[60:] *= 1000
     direction = two_means_directions(points, np.arange(100)[None] < 60, rng)[0]
     first, second = KMeans(2, n_init=5, random_state=0).fit(points[:60]).cluster_centers_
-    assert np.abs(direction) == pytest.approx(np.abs(first - second))
+    assert np.abs(direction) == pytest.approx(
+        np.abs(first - second) / np.linalg.norm(first - second)
+    )

@@ -21,7 +21,7 @@ Imitation = Callable[[np.ndarray, range, np.random.Generator], np.ndarray]
 
 @dataclass(frozen=True)
 class Finding:
-    """A direction among the columns, and where each complete row lies along it."""
+    """A direction among the columns, and where each row lies along it: NaN if it was dropped."""
 
     columns: list[str]
     direction: np.ndarray
@@ -51,6 +51,12 @@ class Evaluator:
     imitate: Callable[[int], Imitation] | None = None
     # What the statistic found, for the results to show.
     find: Callable[[], Finding] | None = None
+    # Set where whole clusters are subsampled. ``nobs``, the sizes and the numbers then count those.
+    n_clustered_rows: int | None = None
+
+    @property
+    def units(self) -> str:
+        return "rows" if self.n_clustered_rows is None else "clusters"
 
 
 class Statistic(ABC):
@@ -85,9 +91,10 @@ def settled_size(nobs: float) -> int:
 
 def check_size(evaluator: Evaluator, size: int) -> None:
     if size < evaluator.min_size:
+        units = evaluator.units
         raise ValueError(
-            f"too few rows: {evaluator.nobs:,} usable rows give subsamples of {size:,}, and the "
-            f"statistic needs at least {evaluator.min_size:,}{evaluator.why_min_size}. A subsample "
-            "holds up to a third of the rows by default, and up to half through subsample_size; "
-            "past that, more rows are needed."
+            f"too few {units}: {evaluator.nobs:,} usable {units} give subsamples of {size:,}, and "
+            f"the statistic needs at least {evaluator.min_size:,}{evaluator.why_min_size}. A "
+            f"subsample holds up to a third of the {units} by default, and up to half through "
+            f"subsample_size; past that, more {units} are needed."
         )

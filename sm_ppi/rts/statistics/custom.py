@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from sm_ppi.learning.subsampling import default_subsample_size
+from sm_ppi.rts.clusters import by_cluster, cluster_ids
 from sm_ppi.rts.source import Source
 from sm_ppi.rts.statistics.base import Evaluator, Statistic
 from sm_ppi.tables.arrays import as_table
@@ -21,27 +22,32 @@ Function = Callable[[Any, np.random.Generator], float]
 class Custom(Statistic):
     function: Function
     null: str
+    groups: Any = None
 
     @property
     def name(self) -> str:
         return getattr(self.function, "__name__", type(self.function).__name__)
 
     def bind(self, source: Source) -> Evaluator:
-        data, n_dropped = (
+        data, kept = (
             _without_empty_rows(source.data) if source.formula is None else source.columns()
         )
-        return Evaluator(
+        ids = None if self.groups is None else cluster_ids(self.groups, source.data, kept)
+        if ids is not None and source.formula is not None and ids.name not in data:
+            data[ids.name] = ids  # the function needs them to split by cluster
+        evaluator = Evaluator(
             partial(_repeat, self.function, data),
             len(data),
-            n_dropped,
+            len(kept) - len(data),
             default_subsample_size(len(data)),
             width=0,
             if_undefined="Make the function return a finite number for any sample. "
             "If the data has missing values, drop them or handle them in the function.",
         )
+        return evaluator if ids is None else by_cluster(evaluator, ids)
 
 
-def _without_empty_rows(data: Any) -> tuple[Any, int]:
+def _without_empty_rows(data: Any) -> tuple[Any, np.ndarray]:
     """Rows with some values missing stay, since the function may impute them."""
     if isinstance(data, Mapping):
         data = as_frame(data)
@@ -49,7 +55,7 @@ def _without_empty_rows(data: Any) -> tuple[Any, int]:
         data = np.asarray(data)
     is_stack = isinstance(data, np.ndarray) and data.ndim > 2
     filled = as_table(data.reshape(len(data), -1) if is_stack else data).notna().any(axis=1)
-    return _take(data, np.flatnonzero(filled)), int((~filled).sum())
+    return _take(data, np.flatnonzero(filled)), filled.to_numpy()
 
 
 def _take(data: Any, rows: np.ndarray) -> Any:

@@ -12,6 +12,7 @@ from sm_ppi.rts.statistics.regression import orthonormal_basis
 NARROW = 1e-3
 MOST_TIED, SPARE_TIES = 0.1, 5
 ROWS_CHECKED = 5000
+FAR_SIDE = 1e3
 
 
 def refuse_saturated(exog: np.ndarray, rank: int) -> None:
@@ -43,7 +44,9 @@ def refuse_lost_terms(exog: np.ndarray, rank: int, names: Sequence[object]) -> N
 def refuse_ties_at_quantile(basis: np.ndarray, resid: np.ndarray, quantile: float) -> None:
     """Rows on the quantile have no sign, so where they gather would pass for a lack of fit."""
     rows = slice(None, None, len(resid) // ROWS_CHECKED + 1)
-    exact = fit_quantiles(basis[None, rows], resid[None, rows], quantile, 1e-9)[0]
+    # Only the side of a far row matters, and its distance would cost the solver its precision.
+    near = resid[None, rows].clip(-FAR_SIDE, FAR_SIDE)
+    exact = fit_quantiles(basis[None, rows], near, quantile, 1e-9)[0]
     n_tied = np.count_nonzero(np.abs(exact) < 1e-6)
     allowed = min(MOST_TIED, quantile, 1 - quantile) * exact.size
     if n_tied > basis.shape[1] + max(allowed, SPARE_TIES):

@@ -31,8 +31,8 @@ class GoodnessOfFit(Statistic):
 
     ``loss`` is a statsmodels robust norm, or a function that returns the loss of each residual;
     it sees residuals in units of their robust standard deviation. ``learner`` is a scikit-learn
-    regressor or classifier, in place of the fast default. Without a formula, the first column is
-    the outcome and the model has an intercept.
+    regressor or classifier, in place of the fast default; it gets the covariates and then the
+    fitted values. Without a formula, the first column is the outcome and an intercept is added.
 
     >>> from sm_ppi import RTSTest, rts
     >>> x, noise = np.random.default_rng(0).normal(size=(2, 300))
@@ -106,8 +106,8 @@ class GoodnessOfFit(Statistic):
 
 def _regression(source: Source) -> tuple[np.ndarray, np.ndarray, list[Any], int]:
     if source.formula is None:
-        frame, n_dropped = source.columns()
-        exog = frame.to_numpy(copy=True)
+        frame, kept = source.columns()
+        exog, n_dropped = frame.to_numpy(copy=True), len(kept) - len(frame)
         endog, exog[:, 0] = exog[:, 0].copy(), 1
         names = list(frame.columns)
     else:

@@ -36,7 +36,7 @@ class Hunter(Protocol):
 
 
 class CosineSmoother:
-    """Curves in each covariate and in the fit, and products of pairs, each shrunk by its z-score."""
+    """Curves in each covariate and the fit, and products of pairs, each shrunk by its z-score."""
 
     def __init__(self, covariates: np.ndarray, basis: np.ndarray) -> None:
         self.cosines, self.basis = first_cosine(covariates), basis

@@ -131,7 +131,7 @@ def _slope(function: Callable, at: np.ndarray, step: Scale) -> np.ndarray:
 def unit_fit(basis: np.ndarray, endog: np.ndarray, loss: Loss) -> tuple[np.ndarray, np.ndarray]:
     """Fitted values and residuals of a fit to all rows, over the robust SD of the latter.
 
-    The residuals give each half the same test as the outcome would, with a good start and a known scale.
+    The residuals give each half the outcome's own test, with a good start and a known scale.
     """
     median, width = bulk(endog)
     if width:

@@ -6,6 +6,7 @@ from math import ceil
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 from sm_ppi.formula.complete import CompleteDesign
@@ -20,14 +21,20 @@ from sm_ppi.rts.statistics.independence import (
     independence_pvalues,
     smooth_terms,
 )
-from sm_ppi.rts.statistics.propensity import Assignment, fitted_assignment, known_assignment
-from sm_ppi.tables.columns import as_frame
+from sm_ppi.rts.statistics.propensity import (
+    NOT_RANDOMIZED,
+    Assignment,
+    fitted_assignment,
+    known_assignment,
+)
+from sm_ppi.tables.columns import as_frame, is_missing, require_columns
 
 IndependenceTest = Callable[[np.ndarray, np.ndarray, np.random.Generator], float]
 
 # Accepted rows in a subsample.
 FEWEST_SURVIVORS = 12
 ENOUGH_SURVIVORS = 30
+ONE_ARM = "The test is within the one arm of the second treatment that every history allows."
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,9 @@ class NoDirectEffect(Statistic):
     ``propensity`` the column of its probability of being 1; or a formula such as
     ``"a2 ~ a1 + l"``, to fit that by a logit. ``test(a1, y, rng)`` returns a p-value for
     independence, in place of the default; a factor ``a1`` reaches it as dummies. Gives p-values.
+
+    Code rows that were not randomized again as untreated, with propensity 0. The null is then that
+    ``a1`` has no effect on the outcome without the later treatment.
 
     >>> from sm_ppi import RTSTest, rts
     >>> from sm_ppi.datasets import sequential_trial
@@ -70,7 +80,8 @@ class NoDirectEffect(Statistic):
         acceptance = assignment.acceptance[order]
         rate = float(acceptance.mean())
         sampler = _RejectionSampler(first, outcome, acceptance, self.test)
-        statistic, pvalue = ipw_test(first, outcome, assignment.received[order])
+        weights = (acceptance > 0) / assignment.received[order]
+        statistic, pvalue = ipw_test(first, outcome, weights)
         kept = f"rejection sampling keeps {rate:.1%} of the rows"
         return Evaluator(
             sampler.pvalues,
@@ -78,14 +89,15 @@ class NoDirectEffect(Statistic):
             n_dropped,
             round(max(settled_size(acceptance.sum()), ENOUGH_SURVIVORS) / rate),
             min_size=ceil((FEWEST_SURVIVORS + 2 * (first.shape[1] - 1)) / rate),
-            why_min_size=f", because {kept} (propensities near 0 or 1 cause that: study the "
-            "histories that allow both treatments, or fit a coarser propensity model)",
+            why_min_size=f", because {kept} (propensities near 0 or 1 cause that: fit a "
+            "coarser propensity model, or give exactly 0 where the treatment was not offered)",
             width=OUTCOME_ORDER + TREATMENT_ORDER * first.shape[1] + 2,
             if_undefined="Too few rows survive for the independence test.",
             extras={"ipw_statistic": statistic, "ipw_pvalue": pvalue, "acceptance_rate": rate},
             notes=(
                 f"On average, {kept}. The IPW statistic, which sees only a shift in the mean, is "
                 f"{statistic:.3f} (p = {pvalue:.3g}).",
+                *(() if acceptance.all() else (ONE_ARM,)),
             ),
         )
 
@@ -96,16 +108,19 @@ class NoDirectEffect(Statistic):
                 "use RTSTest.from_formula('y ~ a1', data, statistic)."
             )
         frame = as_frame(source.data)
+        design = source.design(intercept=False)
+        rows = frame[design.kept]
         if self.propensity is not None:
-            design = source.design([self.treatment, self.propensity], intercept=False)
-            assignment = known_assignment(design, self.treatment, self.propensity)
+            require_columns(frame.columns, [self.treatment, self.propensity])
+            _refuse_missing(rows, [self.treatment, self.propensity])
+            assignment = known_assignment(rows, self.treatment, self.propensity)
         else:
-            # Both formulas are built on the rows that are complete for both.
-            history = replace(source, data=frame, formula=self.treatment)
-            with_history = frame[history.design().kept]
-            design = replace(source, data=with_history).design(intercept=False)
+            later, terms = split_formula(self.treatment)
+            codes = [*later, *(code for term in parse_terms(terms) for code in term)]
+            factors = [Factor(code, frame.columns, source.namespace) for code in codes]
+            _refuse_missing(rows, [name for factor in factors for name in factor.required])
             assignment = fitted_assignment(
-                replace(history, data=with_history[design.kept]).design()
+                replace(source, data=rows, formula=self.treatment).design()
             )
         self._require_distinct_roles(design, frame, source)
         assert design.endog is not None
@@ -137,10 +152,20 @@ class NoDirectEffect(Statistic):
             )
 
 
-def ipw_test(first: np.ndarray, outcome: np.ndarray, received: np.ndarray) -> tuple[float, float]:
+def _refuse_missing(rows: pd.DataFrame, names: Iterable[str]) -> None:
+    for name in names:
+        if count := np.count_nonzero(is_missing(rows[name])):
+            raise ValueError(
+                f"{name!r} is missing in {count:,} rows that have an outcome. Dropping them would "
+                "select on what followed the first treatment, and could show an effect where there "
+                f"is none. Fill them in. If they were not randomized again, {NOT_RANDOMIZED}"
+            )
+
+
+def ipw_test(first: np.ndarray, outcome: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
     """Guo and Shah's weighted z-score, or its chi-square for several columns, and the p-value."""
-    centered = outcome - np.average(outcome, weights=1 / received)
-    terms = (first - first.mean(axis=0)) * (centered / received)[:, None]
+    centered = outcome - np.average(outcome, weights=weights)
+    terms = (first - first.mean(axis=0)) * (centered * weights)[:, None]
     # The fitted sum of squares of ones on the terms is (sum z)' (sum z z')^-1 (sum z).
     params, _, df, _ = np.linalg.lstsq(terms, np.ones(len(terms)))
     chi_square = float(terms.sum(axis=0) @ params)

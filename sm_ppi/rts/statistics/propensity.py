@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from sm_ppi.formula.complete import CompleteDesign
 from sm_ppi.numerics.likelihood import Likelihood
@@ -12,6 +13,10 @@ from sm_ppi.rts.statistics.regression import orthonormal_basis
 from sm_ppi.tables.columns import as_floats
 
 CERTAIN = 1e-6
+NOT_RANDOMIZED = (
+    "code them as untreated (0) with propensity 0, and give the column of propensities: the test "
+    "then runs within the untreated arm, which every history allows."
+)
 
 
 @dataclass(frozen=True)
@@ -25,18 +30,31 @@ class Assignment:
 
     @property
     def acceptance(self) -> np.ndarray:
-        """Kept with these probabilities, rows get the treatment whatever their history."""
+        """Kept with these probabilities, rows get the treatment whatever their history.
+
+        An arm that some history rules out is never kept.
+        """
         least = np.where(self.treated, self.propensity.min(), 1 - self.propensity.max())
         return least / self.received
 
 
-def known_assignment(design: CompleteDesign, treatment: str, propensity: str) -> Assignment:
-    treated = _as_flags(as_floats(design.extra[treatment], treatment), treatment)
-    probabilities = as_floats(design.extra[propensity], propensity)
-    if count := np.count_nonzero((probabilities <= 0) | (probabilities >= 1)):
+def known_assignment(rows: pd.DataFrame, treatment: str, propensity: str) -> Assignment:
+    treated = _as_flags(as_floats(rows[treatment], treatment), treatment)
+    probabilities = as_floats(rows[propensity], propensity)
+    if count := np.count_nonzero((probabilities < 0) | (probabilities > 1)):
         raise ValueError(
-            f"{propensity!r} is not strictly between 0 and 1 in {count:,} rows. It must hold "
-            f"P({treatment} = 1 | history), and every history must allow both treatments."
+            f"{propensity!r} is not between 0 and 1 in {count:,} rows. It must hold "
+            f"P({treatment} = 1 | history)."
+        )
+    if count := np.count_nonzero(probabilities == ~treated):
+        raise ValueError(
+            f"{propensity!r} rules out the {treatment!r} that {count:,} rows received. It must "
+            f"hold P({treatment} = 1 | history)."
+        )
+    if probabilities.min() == 0 and probabilities.max() == 1:
+        raise ValueError(
+            f"{propensity!r} is 0 in some rows and 1 in others, so no arm of {treatment!r} is open "
+            "to every history. If an option was open to all, code it as 0 and the others as 1."
         )
     _refuse_contradiction(treated, probabilities, treatment, propensity)
     return Assignment(treated, probabilities)
@@ -55,8 +73,9 @@ def fitted_assignment(design: CompleteDesign) -> Assignment:
         probabilities = design.endog
     if (np.minimum(probabilities, 1 - probabilities) < CERTAIN).any():
         raise ValueError(
-            f"the history all but decides {design.endog_name!r} in some rows, and every "
-            "history must allow both treatments. Leave out such histories, or fit a coarser model."
+            f"the history all but decides {design.endog_name!r} in some rows. Keep them, since "
+            "leaving them out would bias the test, and fit a coarser model. If they were not "
+            f"randomized again, {NOT_RANDOMIZED}"
         )
     return Assignment(treated, probabilities)
 

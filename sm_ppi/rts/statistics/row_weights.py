@@ -1,4 +1,4 @@
-"""How much each row counts in the score test. Weights that depend on the covariates keep its null."""
+"""How much each row counts in the score test, whose null holds for any function of covariates."""
 
 import numpy as np
 
@@ -26,7 +26,7 @@ def outlier_weights(covariates: np.ndarray) -> np.ndarray:
 
 
 def noise_scale(covariates: np.ndarray, resid: np.ndarray) -> np.ndarray:
-    """Each row's size of noise over the typical one, from a smooth fit of log |resid| to the others.
+    """Each row's size of noise over the typical one, from a smooth fit of log |resid|.
 
     A robust score needs the density of the noise at zero, and no one bandwidth finds that in rows
     whose noise differs a hundredfold.

@@ -43,7 +43,7 @@ class Unimodality(Statistic):
             raise ValueError(f"reference must be 'uniform' or 'matched'; got {self.reference!r}.")
 
     def bind(self, source: Source) -> Evaluator:
-        frame, n_dropped = source.columns()
+        frame, kept = source.columns()
         points = frame.to_numpy()
         if not np.ptp(points, axis=0).any():
             raise ValueError("every column is constant, so there are no clusters to look for.")
@@ -52,14 +52,14 @@ class Unimodality(Statistic):
         return Evaluator(
             hunt.pvalues,
             len(points),
-            n_dropped,
+            len(kept) - len(points),
             settled_size(len(points)),
             min_size=FEWEST_ROWS,
             width=8,
             if_undefined="Most rows are alike, so 2-means finds nothing.",
             notes=(blurred,) if hunt.blur.is_needed else (),
             imitate=hunt.imitate,
-            find=partial(hunt.find, [str(name) for name in frame.columns]),
+            find=partial(hunt.find, [str(name) for name in frame.columns], kept),
         )
 
 
@@ -88,7 +88,7 @@ class DipHunt:
         """
         return partial(self._test, *self._halves(np.arange(len(self.points)), n_splits, stream(0)))
 
-    def find(self, columns: list[str]) -> Finding:
+    def find(self, columns: list[str], kept: np.ndarray) -> Finding:
         """Each row is projected on a hunt without it, since any cloud splits along its own."""
         rng, rows = stream(0), np.arange(len(self.points))
         folds = rng.permutation(rows) % N_FOLDS_SHOWN
@@ -96,7 +96,9 @@ class DipHunt:
         found = self._hunt(rows, folds != np.arange(N_FOLDS_SHOWN + 1)[:, None], rng)
         direction = found[-1] * np.sign(found[-1, np.abs(found[-1]).argmax()])
         found *= np.copysign(self.unit, found @ direction)[:, None]
-        return Finding(columns, direction, np.vecdot(self.points, found[folds])[self.places])
+        projections = np.full(len(kept), np.nan)
+        projections[kept] = np.vecdot(self.points, found[folds])[self.places]
+        return Finding(columns, direction, projections)
 
     def _hunt(self, rows: np.ndarray, subsets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         some = slice(None, None, len(rows) // MOST_HUNTERS + 1)
