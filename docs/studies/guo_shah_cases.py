@@ -82,6 +82,8 @@ ONE_MODE_SEEN = {
     "Five ratings, standardized, two components": lambda rng: components(
         stats.zscore(ratings(rng, 5)), 2
     ),
+    "Three ratings, one component": lambda rng: components(ratings(rng), 1),
+    "Five counts, two components": lambda rng: components(counts(rng), 2),
     "One large count and 20 small, after PCA": lambda rng: components(counts(rng, [12] + 20 * [1])),
     "Uniform": flat,
     "Uniform, in 49 columns of noise": partial(flat, noise=0.5, n_columns=50),

@@ -46,7 +46,7 @@ def no_common_step():
 
 
 def no_repeats():
-    return patch.object(rounding, "MANY_REPEATS", 1.0)
+    return patch.object(rounding, "FEW_REPEATS", np.inf)
 
 
 def no_pull():

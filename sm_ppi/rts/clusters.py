@@ -35,7 +35,7 @@ def cluster_ids(groups: Any, data: Any, kept: np.ndarray) -> pd.Series:
 def by_cluster(evaluator: Evaluator, ids: pd.Series) -> Evaluator:
     """The same statistic, with the numbers of clusters standing for all their rows."""
     codes = as_codes(ids, str(ids.name))
-    require_ids(np.count_nonzero(codes < 0), str(ids.name))
+    require_ids(int(np.sum(codes < 0)), str(ids.name))
     members = np.split(np.argsort(codes), np.cumsum(np.bincount(codes))[:-1])
     return replace(
         evaluator,

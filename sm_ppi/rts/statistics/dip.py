@@ -14,7 +14,7 @@ BLOCK_SHARES = 0.2 / 2 ** np.arange(5)
 SMALLEST_BLOCK = 3
 N_SIMULATED = 10_000
 # By this size the law of the dips has settled, so its table serves all larger samples.
-LARGEST_SIMULATED = 1500
+LARGEST_SIMULATED = 6000
 NORMAL_SCORES = special.ndtri((np.arange(N_SIMULATED) + 0.5) / N_SIMULATED)
 
 # Quantile functions. A flat stretch beside a denser one shows a dip more often than a flat law

@@ -11,8 +11,8 @@ SAME_VALUE = 1e-12
 # Gaps are rounding error when they are tiny beside the column's width and beside a grid's steps.
 LARGEST_ERROR, STEP_PER_ERROR, FEWEST_STEPS = 1e-3, 50, 4
 ROWS_COMPARED = 300
-# Where this share of the rows repeat another, they lie on a grid.
-MANY_REPEATS = 0.05
+# More repeated rows than this are a sign of a grid, and no accident of bookkeeping.
+FEW_REPEATS = 4
 
 
 class Blur:
@@ -31,13 +31,13 @@ class Blur:
                 self.spread = points.copy() if self.spread is points else self.spread
                 self.spread[:, number] += rng.uniform(-below, above)
                 self.steps[number] = np.median(below + above)
-        repeats = np.append(False, np.abs(np.diff(points, axis=0)).max(axis=1) < 1e-6)
+        repeats = np.append(False, np.abs(np.diff(points, axis=0)).max(axis=1) < 1e-9)
         self.common_step = common_step(rng.permutation(points)[:ROWS_COMPARED])
         self.nearby = None
-        if not self.common_step and repeats.mean() > MANY_REPEATS:
+        if not self.common_step and repeats.sum() > FEW_REPEATS:
             distinct = rng.permutation(points[~repeats])[:ROWS_COMPARED]
             centers = rng.choice(points[repeats], ROWS_COMPARED)
-            nearest = np.argsort(cdist(centers, distinct))[:, : 2 + len(distinct) // 10]
+            nearest = np.argsort(cdist(centers, distinct))[:, : 2 + len(distinct) // 5]
             self.nearby = distinct, nearest
         self.is_needed = bool(self.spread is not points or self.common_step or self.nearby)
 
