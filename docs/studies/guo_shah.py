@@ -13,9 +13,10 @@ from sm_ppi import RTSTest, datasets, rts
 from sm_ppi.rts.calibration import Hypothesis
 
 ALPHA = 0.05
-LEVEL_RUNS, POWER_RUNS, CURVE_RUNS = 500, 200, 100
+LEVEL_RUNS, POWER_RUNS = 500, 200
 SIZES = {"n_splits": 20, "n_subsamples": 59}
-CURVE_SIZES = {"n_splits": 50, "n_subsamples": 199}
+# Data sets for each effect, and subsamples.
+CURVE_SIZES = {"mean": (40, 399), "clusters": (40, 399), "fit": (40, 399), "trial": (100, 1000)}
 QUICK_SIZES = {"n_splits": 2, "n_subsamples": 19}
 AGGREGATED = ["mean", "adaptive", "mean and min"]
 EXTREMES = {"normal": "max", "uniform": "min"}
@@ -97,10 +98,12 @@ def learners(study):
 
 def curves(test, study):
     alternatives, cells = designs.CURVES[test], {}
+    n_runs, n_subsamples = CURVE_SIZES[test]
+    sizes = QUICK_SIZES if study.quick else {"n_subsamples": n_subsamples}
     for name, (design, _, effects) in alternatives.items():
         for effect in effects[-1:] if study.quick else effects:
-            run = partial(two_seeds, design, effect, QUICK_SIZES if study.quick else CURVE_SIZES)
-            cells[name, effect] = rates(study, f"power {name} {effect}", run, CURVE_RUNS)
+            run = partial(two_seeds, design, effect, sizes)
+            cells[name, effect] = rates(study, f"power {name} {effect}", run, n_runs)
     table = pd.DataFrame(cells).T.rename_axis(["Design", "effect"])
     study.figure(f"guo_shah_{test}", figures.power_curves(table["power"], alternatives, ALPHA))
     means = table.groupby("Design", sort=False).mean()
@@ -120,7 +123,9 @@ def groups(study):
         "100 firms of 10 rows": designs.firms,
         "100 firms of 1 to 30 rows": partial(designs.firms, sizes=(1, 31)),
     }
-    rows = {name: rates(study, name, partial(run, draw), 1000) for name, draw in draws.items()}
+    rows = {
+        name: rates(study, name, partial(run, draw), LEVEL_RUNS) for name, draw in draws.items()
+    }
     study.table("groups", pd.DataFrame(rows).T.reset_index(names="Design"))
 
 

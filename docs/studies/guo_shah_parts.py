@@ -76,9 +76,8 @@ TABLES = {
         row("Repeated rows", "Four 3-point ratings, standardized, after PCA", no_repeats, 100),
     ],
     "borrowing": [
-        row("`Unimodality`'s hunts", "A step in 200 rows x 100 columns", no_borrowing, 400),
+        row("`Unimodality`'s hunts", "A step in 200 rows x 100 columns", no_borrowing, 300),
         row("`GoodnessOfFit`'s fits", "No slopes, 25 covariates, skewed noise", no_borrowing),
-        row("`GoodnessOfFit`'s fits", "q = 0.8, five lognormal covariates", no_borrowing),
         row("`SplitMean`'s moments", "120 columns from 60 factors", no_borrowing, 400),
     ],
 }
