@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from docs.studies.guo_shah_designs import mean_by_firm
 from sm_ppi import RTSTest, datasets, rts
 from sm_ppi.rts.statistics.dip import _simulated
 from tests.benchmarks.case import Case
@@ -62,6 +63,13 @@ def beside_bare_calls(container):
     return lambda: RTSTest(data, projected_mean, null="normal").fit(**OPTIONS), bare
 
 
+def clustered(nobs, n_columns):
+    data, groups = datasets.shifted_normal(nobs, n_columns, rng=0), np.arange(nobs) // 10
+    return partial(
+        RTSTest, np.column_stack([groups, data]), mean_by_firm, null="normal", groups=groups
+    )
+
+
 SIZES = (3000, 100_000, 1_000_000)
 BUILT_INS = [
     ("Unimodality", unimodality, [(1000, 50), (1000, 1000), *((n, 10) for n in SIZES)]),
@@ -69,6 +77,7 @@ BUILT_INS = [
     ("GoodnessOfFit", regression, [(3000, 50), *((n, 10) for n in SIZES)]),
     ("GoodnessOfFit, formula with a factor", partial(regression, factor=True), [(100_000, 10)]),
     ("SplitMean", split_mean, [(3000, 500), *((n, 10) for n in SIZES)]),
+    ("a user's function with groups", clustered, [(10_000, 3)]),
     ("NoDirectEffect, fitted", no_direct_effect, [(n, 4) for n in SIZES]),
 ]
 
