@@ -13,10 +13,11 @@ from sm_ppi import RTSTest, datasets, rts
 from sm_ppi.rts.calibration import Hypothesis
 
 ALPHA = 0.05
-LEVEL_RUNS, POWER_RUNS = 500, 200
+LEVEL_RUNS = {"mean": 200, "clusters": 500, "fit": 500, "trial": 200, "groups": 500}
+POWER_RUNS, LEARNER_RUNS = 200, 100
 SIZES = {"n_splits": 20, "n_subsamples": 59}
 # Data sets for each effect, and subsamples.
-CURVE_SIZES = {"mean": (40, 399), "clusters": (40, 399), "fit": (40, 399), "trial": (100, 1000)}
+CURVE_SIZES = {"mean": (20, 199), "clusters": (20, 199), "fit": (20, 199), "trial": (100, 1000)}
 QUICK_SIZES = {"n_splits": 2, "n_subsamples": 19}
 AGGREGATED = ["mean", "adaptive", "mean and min"]
 EXTREMES = {"normal": "max", "uniform": "min"}
@@ -82,7 +83,8 @@ def rate_table(study, chosen, n_runs, rival=None, sizes=SIZES):
 def level(test, study):
     # RESET tests the mean, which most of the quantile models have wrong.
     rival = None if test == "fit" else designs.RIVALS.get(test)
-    study.table(f"{test} level", rate_table(study, designs.NULLS[test], LEVEL_RUNS, rival))
+    table = rate_table(study, designs.NULLS[test], LEVEL_RUNS[test], rival)
+    study.table(f"{test} level", table.assign(runs=LEVEL_RUNS[test]))
 
 
 def rivals(test, study):
@@ -92,7 +94,7 @@ def rivals(test, study):
 
 def learners(study):
     sizes = {"n_splits": 10, "n_subsamples": 19}
-    table = rate_table(study, designs.LEARNER_NULLS, POWER_RUNS, sizes=sizes)
+    table = rate_table(study, designs.LEARNER_NULLS, LEARNER_RUNS, sizes=sizes)
     study.table("learners", table[["Design", "mean", "one split"]])
 
 
@@ -120,11 +122,11 @@ def groups(study):
         return verdicts(model, rng, QUICK_SIZES if study.quick else SIZES)
 
     draws = {
-        "100 firms of 10 rows": designs.firms,
         "100 firms of 1 to 30 rows": partial(designs.firms, sizes=(1, 31)),
     }
     rows = {
-        name: rates(study, name, partial(run, draw), LEVEL_RUNS) for name, draw in draws.items()
+        name: rates(study, name, partial(run, draw), LEVEL_RUNS["groups"])
+        for name, draw in draws.items()
     }
     study.table("groups", pd.DataFrame(rows).T.reset_index(names="Design"))
 
@@ -146,7 +148,7 @@ def null(study):
         )
         return results.statistic
 
-    means = np.array(study.repeat("null", mean_of_splits, 2000))
+    means = np.array(study.repeat("null", mean_of_splits, 1000))
     n_subsamples = 19 if study.quick else 5000
     estimate = RTSTest(designs.shifted(0, 0), designs.MEAN).fit(
         n_splits=200, n_subsamples=n_subsamples, rng=0

@@ -65,10 +65,6 @@ def t_clusters(rng, effect):
     return datasets.two_t_clusters(NOBS, separation=effect, rng=rng)
 
 
-def rare_cluster(rng, effect):
-    return cases.normal_clusters(rng, 2 * effect, shares=(0.9, 0.1))
-
-
 def bent(rng, effect):
     return cases.bent(rng, 0.5, effect)
 
@@ -207,11 +203,6 @@ CURVES = {
     "clusters": {
         "Two balls": (Design(balls, CLUSTERS), "separation", (1.45, 1.55, 1.65, 1.75)),
         "Two t clusters": (Design(t_clusters, CLUSTERS), "separation", (1.3, 1.45, 1.6, 1.75)),
-        "One row in ten apart": (
-            Design(rare_cluster, CLUSTERS),
-            "separation",
-            (2.2, 2.4, 2.6, 2.8),
-        ),
     },
     "fit": {"Median regression": (Design(bent, MEDIAN), "bend", (1, 2, 3, 4))},
     "trial": {

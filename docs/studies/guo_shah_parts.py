@@ -65,19 +65,18 @@ def row(part, name, removed, n_runs=200):
 HARTIGANS_TABLES = lru_cache(dip._simulated.__wrapped__)
 TABLES = {
     "parts": [
-        row("Local dips, not Hartigan's", "One row in 25, 7 SD apart", hartigans_dip, 100),
-        row("Local dips, not Hartigan's", "Three in a row, 4 SD apart", hartigans_dip, 100),
-        row("Outliers pulled in", "4 SD apart, and four wild rows", no_pull, 100),
+        row("Local dips, not Hartigan's", "One row in 25, 7 SD apart", hartigans_dip, 50),
+        row("Outliers pulled in", "4 SD apart, and four wild rows", no_pull, 50),
         row(
             "A step in the reference", "A spike at a plateau's edge, 100 rows", flat_reference, 500
         ),
-        row("Ties in a column", "A count beside continuous columns", no_cells, 100),
-        row("A common step", "One large count and 20 small, after PCA", no_common_step, 100),
-        row("Repeated rows", "Four 3-point ratings, standardized, after PCA", no_repeats, 100),
+        row("Ties in a column", "A count beside continuous columns", no_cells, 50),
+        row("A common step", "One large count and 20 small, after PCA", no_common_step, 50),
+        row("Repeated rows", "Four 3-point ratings, standardized, after PCA", no_repeats, 50),
     ],
     "borrowing": [
-        row("`Unimodality`'s hunts", "A step in 200 rows x 100 columns", no_borrowing, 300),
-        row("`GoodnessOfFit`'s fits", "No slopes, 25 covariates, skewed noise", no_borrowing),
-        row("`SplitMean`'s moments", "120 columns from 60 factors", no_borrowing, 400),
+        row("`Unimodality`'s hunts", "A step in 200 rows x 100 columns", no_borrowing),
+        row("`GoodnessOfFit`'s fits", "No slopes, 25 covariates, skewed noise", no_borrowing, 100),
+        row("`SplitMean`'s moments", "120 columns from 60 factors", no_borrowing, 150),
     ],
 }
