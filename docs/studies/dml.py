@@ -15,7 +15,7 @@ from docs.studies import dml_designs as designs
 from docs.studies.common import REAL_DATA, Study
 from sm_ppi import DML
 from sm_ppi.datasets import curved_confounding, linear_confounding
-from sm_ppi.learning.default_stack import Splines
+from sm_ppi.learning.default_stack import Lines
 
 N_RUNS = 1000
 EFFECT = 1.0
@@ -106,6 +106,7 @@ TABLES = {
 }
 ONE_CROSS_FIT = {"n_repeats": 1, "calibration": None, "progress": False}
 CALIBRATED = {"n_repeats": 2, "n_subsamples": 10, "progress": False}
+TRUE_TERMS = "x1 + x2 + I(x1**2) + np.sin(2 * x1) + np.cos(2 * x2)"
 CONFOUNDING = {
     "Corner": designs.corner,
     "Curved index": designs.curved_index,
@@ -147,12 +148,17 @@ def design_row(study, name):
 
     def run(options, rng):
         data = design.draw(rng)
-        # The default's best candidate on these smooth designs, at a sixth of the stack's cost.
-        learner = {"stack": Splines(), "treatment": Splines(is_binary=data["d"].nunique() <= 3)}
-        fit = quiet_fit(design.model_of(data, learner), **options, **design.fit, rng=rng)
+        is_discrete = data["d"].nunique() <= 3
+        learner = {
+            "stack": LeastSquares(),
+            "treatment": Lines(True) if is_discrete else LeastSquares(),
+        }
+        fit = quiet_fit(
+            design.model_of(data, learner, TRUE_TERMS), **options, **design.fit, rng=rng
+        )
         alone = np.nan
         if name == "Predicted outcome":
-            model = DML.from_formula("y ~ d", data, "x1 + x2", learner)
+            model = DML.from_formula("y ~ d", data, TRUE_TERMS, learner)
             alone = error_and_margin(quiet_fit(model, **options, rng=rng))[1][0]
         truth = np.eye(len(fit.params)), np.full(len(fit.params), EFFECT)
         ratio = (fit.bse / fit.bse_uncorrected).iloc[0]

@@ -79,8 +79,8 @@ class Design:
     model: dict = field(default_factory=dict)
     fit: dict = field(default_factory=dict)
 
-    def model_of(self, data, learner=None):
-        return DML.from_formula(self.formula, data, "x1 + x2", learner, **self.model)
+    def model_of(self, data, learner=None, controls="x1 + x2"):
+        return DML.from_formula(self.formula, data, controls, learner, **self.model)
 
 
 def _controls(rng, rows):
