@@ -89,8 +89,8 @@ class NoDirectEffect(Statistic):
             n_dropped,
             round(max(settled_size(acceptance.sum()), ENOUGH_SURVIVORS) / rate),
             min_size=ceil((FEWEST_SURVIVORS + 2 * (first.shape[1] - 1)) / rate),
-            why_min_size=f", because {kept} (propensities near 0 or 1 cause that: fit a "
-            "coarser propensity model, or give exactly 0 where the treatment was not offered)",
+            why_min_size=f", because {kept} (propensities near 0 or 1 cause that: give exactly "
+            "0 where the treatment was not offered)",
             width=OUTCOME_ORDER + TREATMENT_ORDER * first.shape[1] + 2,
             if_undefined="Too few rows survive for the independence test.",
             extras={"ipw_statistic": statistic, "ipw_pvalue": pvalue, "acceptance_rate": rate},

@@ -73,9 +73,9 @@ def fitted_assignment(design: CompleteDesign) -> Assignment:
         probabilities = design.endog
     if (np.minimum(probabilities, 1 - probabilities) < CERTAIN).any():
         raise ValueError(
-            f"the history all but decides {design.endog_name!r} in some rows. Keep them, since "
-            "leaving them out would bias the test, and fit a coarser model. If they were not "
-            f"randomized again, {NOT_RANDOMIZED}"
+            f"the history all but decides {design.endog_name!r} in some rows. Leaving out those "
+            "rows, or a variable of the history, would bias the test. If they were not randomized "
+            f"again, {NOT_RANDOMIZED}"
         )
     return Assignment(treated, probabilities)
 
