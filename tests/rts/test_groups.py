@@ -77,3 +77,15 @@ def test_bad_groups(groups, message):
 def test_a_built_in_refuses_groups(statistic):
     with pytest.raises(ValueError, match="cannot honor groups"):
         RTSTest.from_formula("a ~ b", FRAME, statistic, groups="firm")
+
+
+def test_a_list_of_masked_rows_keeps_its_mask():
+    values = np.ma.masked_greater(np.random.default_rng(0).normal(size=(200, 2)), 1.5)
+    largest = []
+
+    def statistic(rows, rng):
+        largest.append(rows.max())
+        return rng.normal()
+
+    RTSTest(list(values), statistic, null="normal").fit(n_splits=2, n_subsamples=19, rng=0)
+    assert max(largest) == values.max()

@@ -52,7 +52,7 @@ def _without_empty_rows(data: Any) -> tuple[Any, np.ndarray]:
     if isinstance(data, Mapping):
         data = as_frame(data)
     elif isinstance(data, list | tuple):
-        data = np.asarray(data)
+        data = np.ma.array(data) if any(map(np.ma.is_masked, data)) else np.asarray(data)
     is_stack = isinstance(data, np.ndarray) and data.ndim > 2
     filled = as_table(data.reshape(len(data), -1) if is_stack else data).notna().any(axis=1)
     return _take(data, np.flatnonzero(filled)), filled.to_numpy()
