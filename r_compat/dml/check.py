@@ -6,7 +6,7 @@ import numpy as np
 
 from r_compat.bridge import call, require
 from r_compat.coefficients import coefficient_rows
-from r_compat.ppi.check import _design, model_for_r
+from r_compat.ppi.check import design_for_r, model_for_r
 from r_compat.report import EXACT, CrossCheck, compared
 from r_compat.sample import require_size, sample_for_r
 from sm_ppi.debias.unseen import possible_mistakes
@@ -95,7 +95,7 @@ def _as_ppi_in_r(results: Any, r: dict[str, Any], folds: np.ndarray) -> dict[str
     return call(
         "fit_ppi",
         data=sample_for_r(final),
-        design=_design(final, equation) | {"mistakes": mistakes},
+        design=design_for_r(final, equation) | {"mistakes": mistakes},
         model=model_for_r(equation, results),
         settings=vars(settings) | {"is_adjusted": settings.covariance.is_adjusted},
     )

@@ -43,7 +43,7 @@ def check_ppi(results: Any) -> CrossCheck:
         entry, results = "fit_classes", getattr(results, "_results", results)
     if isinstance(results.equation, CellShares):
         entry, sample = "fit_shares", numbered_cells(sample, results.equation)
-    model, design = model_for_r(results.equation, results), _design(sample, results.equation)
+    model, design = model_for_r(results.equation, results), design_for_r(sample, results.equation)
     has_own_names = results.model.exog_names != sample.about.regressors
     design["n_own_params"] = len(results.params) if has_own_names else None
     require("sandwich", *["quantreg"] * ("q" in model), *["Matrix"] * (len(sample.absorbed) > 1))
@@ -103,7 +103,7 @@ class _RecordedQuantile(Quantile):
         return self.solutions[-1]
 
 
-def _design(sample: Sample, equation: Equation) -> dict[str, Any]:
+def design_for_r(sample: Sample, equation: Equation) -> dict[str, Any]:
     about, keep = sample.about, sample.unlabeled.keep
     is_estimated = about.label_prob == "estimate" and not sample.predictors  # checked with those
     factors = [

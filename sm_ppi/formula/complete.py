@@ -1,16 +1,15 @@
 """The design of a formula in which nothing is predicted."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from sm_ppi.formula.factors import Factor
 from sm_ppi.formula.layout import Layout
 from sm_ppi.formula.parsing import parse_terms, split_formula
-from sm_ppi.tables.columns import as_frame, complete_rows, no_complete_rows, require_columns
+from sm_ppi.tables.columns import as_frame, complete_rows, no_complete_rows
 
 
 @dataclass(frozen=True)
@@ -19,7 +18,6 @@ class CompleteDesign:
     exog: np.ndarray
     endog_name: str | None
     exog_names: list[str]
-    extra: pd.DataFrame  # the extra columns on the kept rows, numbered from 0
     kept: np.ndarray  # one flag per row of the data
     layout: Layout
 
@@ -29,14 +27,9 @@ class CompleteDesign:
 
 
 def complete_design(
-    formula: str,
-    data: Any,
-    namespace: Mapping[str, Any],
-    extra_columns: Iterable[str] = (),
-    *,
-    intercept: bool = True,
+    formula: str, data: Any, namespace: Mapping[str, Any], *, intercept: bool = True
 ) -> CompleteDesign:
-    """Build a formula on the rows that have all of its columns and all of ``extra_columns``.
+    """Build a formula on the rows that have all of its columns.
 
     ``intercept=False`` codes factors as the formula says, then leaves that column out.
     """
@@ -50,11 +43,9 @@ def complete_design(
     outcomes = [Factor(code, frame.columns, namespace) for code in left]
     for outcome in outcomes:
         outcome.is_outcome = True
-    extra = list(dict.fromkeys(extra_columns))
-    require_columns(frame.columns, extra)
     every = [*outcomes, *factors.values()]
-    used = list(dict.fromkeys([name for factor in every for name in factor.columns] + extra))
-    kept = complete_rows(frame, {name for factor in every for name in factor.required} | {*extra})
+    used = list(dict.fromkeys(name for factor in every for name in factor.columns))
+    kept = complete_rows(frame, {name for factor in every for name in factor.required})
     if not kept.any():
         raise no_complete_rows(frame, used)
     rows = (frame[used] if kept.all() else frame.loc[kept, used]).reset_index(drop=True)
@@ -67,7 +58,6 @@ def complete_design(
         exog=layout.matrix(encoded, len(rows))[:],
         endog_name=left[0] if left else None,
         exog_names=layout.names,
-        extra=rows[extra],
         kept=kept,
         layout=layout,
     )
