@@ -59,8 +59,8 @@ def over_all_rows(values: Any, name: str, n_rows: int, index: pd.Index | None) -
     column = as_column(values, name)
     if len(column) != n_rows:
         raise ValueError(
-            f"{name!r} has {len(column):,} values for {n_rows:,} rows. Give one per row, "
-            "labeled rows first if the unlabeled ones are given apart."
+            f"{name!r} has {len(column):,} values for {n_rows:,} rows. Give one per row; in a "
+            "PPI model with the unlabeled rows apart, the labeled ones come first."
         )
     require_same_index(values, name, index)
     return column.reset_index(drop=True)

@@ -37,7 +37,7 @@ def unwrap(values: Any, name: str) -> Any:
     if is_dask(values):
         raise ValueError(
             f"{name!r} is a Dask collection, which this call cannot stream; from_formula of "
-            "PPIOLS, PPIGLM and PPIIV can. If it fits in memory, call .compute() on it."
+            "a PPI model can. If it fits in memory, call .compute() on it."
         )
     if is_xarray(values):
         return _from_xarray(values, name)
