@@ -64,6 +64,8 @@ def _compute(
     rng: np.random.Generator,
 ) -> np.ndarray:
     try:
+        if evaluator.splits_share_passes and not imitation:
+            return evaluator.compute(rows, n_splits, rng)
         return np.concatenate(
             [
                 imitation(rows, batch, rng)

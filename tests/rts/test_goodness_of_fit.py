@@ -201,4 +201,4 @@ def test_memory_is_a_small_multiple_of_the_data():
     RTSTest(data, rts.GoodnessOfFit()).fit(n_splits=10, n_subsamples=4, rng=0, progress=False)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 30 * data.nbytes
+    assert peak < 5 * data.nbytes

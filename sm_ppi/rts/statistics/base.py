@@ -42,6 +42,8 @@ class Evaluator:
     why_min_size: str = ""
     # Floats that one split holds for each row, which bounds how many splits run at once.
     width: int = 1
+    # Whether splits of all rows hold next to nothing, and are cheaper computed together.
+    splits_share_passes: bool = False
     # Why many statistics may be undefined, and what to change.
     if_undefined: str = ""
     # Further results by attribute name, and sentences for the summary.

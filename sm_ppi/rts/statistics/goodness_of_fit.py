@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from sm_ppi.learning.subsampling import stream
 from sm_ppi.rts.source import Source, canonical_order
 from sm_ppi.rts.statistics.base import Evaluator, Statistic, settled_size
+from sm_ppi.rts.statistics.block_score_test import BlockScoreTest
+from sm_ppi.rts.statistics.blocks import is_large, rank_cosines
 from sm_ppi.rts.statistics.fit_checks import (
     refuse_lost_terms,
     refuse_saturated,
@@ -16,6 +19,7 @@ from sm_ppi.rts.statistics.fit_checks import (
 from sm_ppi.rts.statistics.learners import CosineSmoother, Hunter, ScikitHunter
 from sm_ppi.rts.statistics.losses import CheckLoss, Loss, RobustLoss, SquaredLoss, unit_fit
 from sm_ppi.rts.statistics.regression import orthonormal_basis
+from sm_ppi.rts.statistics.row_weights import noise_scale, outlier_weights
 from sm_ppi.rts.statistics.score_test import ScoreTest
 
 MAX_COEFFICIENTS = 300
@@ -23,6 +27,8 @@ SPARE_ROWS = 5
 # Rows of a subsample on the thinner side of the quantile.
 FEWEST_BEYOND = 4
 ENOUGH_BEYOND = 25
+# Such rows of the full sample for each coefficient, from which a Newton step stands in for a fit.
+BEYOND_FOR_ONE_STEP = 100
 
 
 @dataclass(frozen=True)
@@ -66,8 +72,7 @@ class GoodnessOfFit(Statistic):
 
     def bind(self, source: Source) -> Evaluator:
         endog, exog, names, n_dropped = _regression(source)
-        order = canonical_order(np.column_stack([endog, exog]))
-        endog, exog = endog[order], exog[order]
+        endog, exog = _ordered(endog, exog)
         basis, loss = orthonormal_basis(exog), self._loss()
         nobs, rank = basis.shape
         if np.sum(basis.mean(axis=0) ** 2) < 1 - 1e-9:
@@ -77,17 +82,27 @@ class GoodnessOfFit(Statistic):
             )
         refuse_saturated(exog, rank)
         refuse_lost_terms(exog, rank, names)
-        covariates = exog[:, np.ptp(exog, axis=0) > 0]
+        covariates, width = exog[:, np.ptp(exog, axis=0) > 0], 3 * exog.shape[1] + 10
+        del exog  # here and below, a copy of the data that would add to the peak of memory
+        cosines, weights = rank_cosines(covariates), outlier_weights(covariates)
         hunter: Hunter = (
-            CosineSmoother(covariates, basis)
+            CosineSmoother(cosines, basis)
             if self.learner is None
             else ScikitHunter(covariates, self.learner)
         )
+        del covariates
         tail = 0.5 if self.quantile is None else min(self.quantile, 1 - self.quantile)
         fitted, resid = unit_fit(basis, endog, loss)
         if self.quantile is not None:
             refuse_ties_at_quantile(basis, resid, self.quantile)
-        test = ScoreTest(basis, covariates, fitted, resid, loss, hunter)
+        scale = np.ones(nobs) if loss.is_linear else noise_scale(cosines, resid)
+        weights /= scale
+        has_many = is_large(nobs) and tail * nobs >= BEYOND_FOR_ONE_STEP * rank
+        test: ScoreTest
+        if has_many and isinstance(hunter, CosineSmoother):
+            test = BlockScoreTest(basis, fitted, resid, scale, weights, loss, hunter)
+        else:
+            test = ScoreTest(basis, fitted, resid, scale, weights, loss, hunter)
         return Evaluator(
             test.z_scores,
             nobs,
@@ -96,12 +111,22 @@ class GoodnessOfFit(Statistic):
             min_size=max(2 * (rank + SPARE_ROWS), round(FEWEST_BEYOND / tail)),
             why_min_size=f" for {rank} coefficients fitted by {loss.name} (fewer "
             "covariates or levels, or a quantile nearer 0.5, would need fewer)",
-            width=3 * exog.shape[1] + 10,
+            width=width,
+            splits_share_passes=isinstance(test, BlockScoreTest),
             if_undefined="The learner predicted nothing outside the model: make it more flexible "
             "(a linear one cannot work).",
             notes=(f"The model has {rank} coefficients and is fitted by {loss.name}.",),
             imitate=test.imitate,
         )
+
+
+def _ordered(endog: np.ndarray, exog: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    order = canonical_order(np.column_stack([endog, exog]))
+    if is_large(len(order)):
+        # Blocks must be random samples, and the canonical order depends on the outcome.
+        order = stream(0).permutation(order)
+        return endog[order], exog.T.take(order, axis=1).T
+    return endog[order], exog[order]
 
 
 def _regression(source: Source) -> tuple[np.ndarray, np.ndarray, list[Any], int]:

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import special
 
 from sm_ppi.learning.seeding import Seeder
-from sm_ppi.numerics.cosines import cosine_series, first_cosine
+from sm_ppi.numerics.cosines import cosine_series
+from sm_ppi.rts.statistics.blocks import is_large, row_blocks
 from sm_ppi.rts.statistics.splits import ratio, spread
 
 # The log odds that a term matters: for each frequency of one covariate, and for a product of two.
@@ -16,6 +17,8 @@ PRODUCT_LOG_ODDS = -2.0
 LINK_LOG_ODDS = np.array([0.0, -1.0])
 # In standard deviations of the fitted values. Past it, a power would rest on a few rows.
 LINK_REACH = 3.0
+# A floor on what the model leaves of a power: it keeps rounding error small where that is nothing.
+SMALLEST_POWER = 1e-3
 ORDER = len(CURVE_LOG_ODDS)
 
 
@@ -38,10 +41,15 @@ class Hunter(Protocol):
 class CosineSmoother:
     """Curves in each covariate and the fit, and products of pairs, each shrunk by its z-score."""
 
-    def __init__(self, covariates: np.ndarray, basis: np.ndarray) -> None:
-        self.cosines, self.basis = first_cosine(covariates), basis
+    def __init__(self, cosines: np.ndarray, basis: np.ndarray) -> None:
+        self.cosines, self.basis = cosines, basis
+        self.mean_cosines, self.constant = cosines.mean(axis=0), basis.mean(axis=0)
         # What the model already explains of each curve: all of it, for a dummy.
-        explained = [basis.T @ cosine_series(column, ORDER) for column in self.cosines.T]
+        blocks = row_blocks(len(basis))
+        explained = [
+            sum(basis[at].T @ cosine_series(column[at], ORDER) for at in blocks)
+            for column in cosines.T
+        ]
         self.explained = np.hstack(explained) / len(basis)
 
     def __call__(
@@ -62,14 +70,21 @@ class CosineSmoother:
         curves -= self.basis[rows] @ self.explained
         on_rows = spread(unit_gradient, train, nobs)
         z_curves = np.sqrt(2) * on_rows @ curves
-        learned = np.sqrt(2) * _shrink(z_curves, np.tile(CURVE_LOG_ODDS, n_columns)) @ curves.T
+        learned = np.sqrt(2) * shrink(z_curves, np.tile(CURVE_LOG_ODDS, n_columns)) @ curves.T
         for power, log_odds in zip(_powers(fitted, self.basis[rows]), LINK_LOG_ODDS, strict=True):
-            learned += _shrink(np.vecdot(on_rows, power), log_odds)[:, None] * power
+            learned += shrink(np.vecdot(on_rows, power), log_odds)[:, None] * power
 
         centered = cosines - cosines.mean(axis=0)
+        product_log_odds = PRODUCT_LOG_ODDS - np.log(n_columns)
+        if is_large(len(self.basis)) and n_columns < len(train):
+            # The same sums, from products that all splits share. They round differently.
+            left, right = np.triu_indices(n_columns, 1)
+            pairs = 2 * centered.T[left] * centered.T[right]
+            learned += shrink(on_rows @ pairs.T, product_log_odds) @ pairs
+            return np.take_along_axis(learned, test, axis=1)
         seen, unseen = centered[train], centered[test]
         z_products = np.triu(2 * (seen * unit_gradient[..., None]).mT @ seen, 1)
-        products = 2 * _shrink(z_products, PRODUCT_LOG_ODDS - np.log(n_columns))
+        products = 2 * shrink(z_products, product_log_odds)
         return np.take_along_axis(learned, test, axis=1) + np.vecdot(unseen @ products, unseen)
 
 
@@ -80,12 +95,11 @@ def _powers(fitted: np.ndarray, exog: np.ndarray) -> np.ndarray:
     squares = scores**2
     powers = np.vstack([squares, squares * scores])
     powers -= np.linalg.lstsq(exog.T @ exog, (powers @ exog).T)[0].T @ exog.T
-    # The floor keeps rounding error small, where the model holds a power already.
-    powers /= np.maximum(powers.std(axis=1, keepdims=True), 1e-3)
+    powers /= np.maximum(powers.std(axis=1, keepdims=True), SMALLEST_POWER)
     return powers.reshape(2, *fitted.shape)
 
 
-def _shrink(z_scores: np.ndarray, log_odds: np.ndarray | float) -> np.ndarray:
+def shrink(z_scores: np.ndarray, log_odds: np.ndarray | float) -> np.ndarray:
     """The posterior mean of an effect that is either zero or normal, up to a factor."""
     return z_scores * special.expit(log_odds + z_scores**2 / 4)
 

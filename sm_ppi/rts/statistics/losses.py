@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import special
 
+from sm_ppi.rts.statistics.blocks import is_large
 from sm_ppi.rts.statistics.quantile_fit import fit_quantiles
 from sm_ppi.rts.statistics.regression import bulk, residuals
 
@@ -36,6 +37,9 @@ class Loss(Protocol):
     def curvature(self, resid: np.ndarray, scale: Scale) -> np.ndarray:
         """How much each row's gradient follows the fit, up to a factor."""
 
+    def slope(self, resid: np.ndarray, scale: Scale) -> np.ndarray:
+        """The curvature with its factor, as a Newton step needs it."""
+
 
 class SquaredLoss:
     name = "least squares"
@@ -50,6 +54,8 @@ class SquaredLoss:
     def curvature(self, resid: np.ndarray, scale: Scale) -> np.ndarray:
         return np.ones_like(resid)
 
+    slope = curvature
+
 
 @dataclass(frozen=True)
 class CheckLoss:
@@ -63,19 +69,28 @@ class CheckLoss:
     def fit(
         self, exog: np.ndarray, endog: np.ndarray, scale: Scale = 1.0
     ) -> tuple[np.ndarray, np.ndarray]:
-        scaled = exog / np.expand_dims(scale, -1)
-        resid, scores = fit_quantiles(scaled, endog / scale, self.quantile, TOLERANCE)
+        if is_large(exog.shape[1]):
+            resid, scores = fit_quantiles(exog, endog / scale, self.quantile, TOLERANCE, scale)
+        else:
+            scaled = exog / np.expand_dims(scale, -1)
+            resid, scores = fit_quantiles(scaled, endog / scale, self.quantile, TOLERANCE)
         return resid * scale, scores
 
     def curvature(self, resid: np.ndarray, scale: Scale) -> np.ndarray:
         """Powell's kernel weights for the density at zero, with Hall and Sheather's bandwidth."""
-        size, resid = resid.shape[1], resid / scale
+        resid = resid / scale
+        return 1 / (1 + (resid / self._bandwidth(resid)) ** 2) / scale
+
+    def slope(self, resid: np.ndarray, scale: Scale) -> np.ndarray:
+        return self.curvature(resid, scale) / (np.pi * self._bandwidth(resid / scale))
+
+    def _bandwidth(self, resid: np.ndarray) -> np.ndarray:
+        size = resid.shape[1]
         z = special.ndtri(self.quantile)
         density = np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
         share = (1.96**2 * 1.5 * density**2 / (2 * z**2 + 1) / size) ** (1 / 3)
         near = min(int(2 * share * size), size - 1)
-        bandwidth = np.partition(np.abs(resid), near, axis=1)[:, [near]] + TOLERANCE
-        return 1 / (1 + (resid / bandwidth) ** 2) / scale
+        return np.partition(np.abs(resid), near, axis=1)[:, [near]] + TOLERANCE
 
 
 @dataclass(frozen=True)
@@ -122,6 +137,8 @@ class RobustLoss:
     def curvature(self, resid: np.ndarray, scale: Scale) -> np.ndarray:
         # A wide step also serves a loss with a kink, where it estimates the density.
         return _slope(self.gradient, resid, 2 * scale * resid.shape[1] ** (-1 / 3))
+
+    slope = curvature
 
 
 def _slope(function: Callable, at: np.ndarray, step: Scale) -> np.ndarray:

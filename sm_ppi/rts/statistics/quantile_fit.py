@@ -10,12 +10,17 @@ STEP_BACK = 0.99
 
 
 def fit_quantiles(
-    exog: np.ndarray, endog: np.ndarray, quantile: float, tolerance: float
+    exog: np.ndarray,
+    endog: np.ndarray,
+    quantile: float,
+    tolerance: float,
+    scale: np.ndarray | float = 1.0,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Residuals and rank scores, with a mean check loss within ``tolerance`` of the least.
 
     A rank score is ``quantile - (residual < 0)``, or lies between its two values for a row on the
     fitted plane. Unlike the signs, the scores are exactly orthogonal to ``exog``, also with ties.
+    The rows of ``exog`` count as divided by ``scale``, which spares a copy.
     """
     # The dual problem: maximize endog'above, with exog'above fixed and above + below = 1.
     above = np.full(endog.shape, 1 - quantile)
@@ -31,7 +36,8 @@ def fit_quantiles(
         down, up = negative / above, positive / below
         pull_down, pull_up = barrier / above - negative, barrier / below - positive
         weights = 1 / (down + up)
-        change = weights * residuals(exog, pull_down - pull_up, weights)
+        change = residuals(exog, (pull_down - pull_up) * scale, weights / scale**2)
+        change *= weights / scale
         change_negative, change_positive = pull_down - down * change, pull_up + up * change
         above += _step_length(-change / above, change / below) * change
         length = _step_length(-change_negative / negative, -change_positive / positive)

@@ -9,7 +9,6 @@ from sm_ppi.rts.statistics.base import Imitation
 from sm_ppi.rts.statistics.learners import Hunter
 from sm_ppi.rts.statistics.losses import Loss
 from sm_ppi.rts.statistics.regression import coefficients, leverages, residuals
-from sm_ppi.rts.statistics.row_weights import noise_scale, outlier_weights
 from sm_ppi.rts.statistics.splits import random_split, ratio
 
 N_STORED_SPLITS = 8
@@ -27,16 +26,16 @@ class ScoreTest:
     def __init__(
         self,
         basis: np.ndarray,
-        covariates: np.ndarray,
         fitted: np.ndarray,
         resid: np.ndarray,
+        scale: np.ndarray,
+        weights: np.ndarray,
         loss: Loss,
         hunter: Hunter,
     ) -> None:
         self.basis, self.fitted, self.endog = basis, fitted, resid
         self.loss, self.hunter = loss, hunter
-        self.scale = np.ones(len(resid)) if loss.is_linear else noise_scale(covariates, resid)
-        self.weights = outlier_weights(covariates) / self.scale
+        self.scale, self.weights = scale, weights
 
     def z_scores(self, rows: np.ndarray, n_splits: int, rng: np.random.Generator) -> np.ndarray:
         train, test = random_split(len(rows), n_splits, rng)
