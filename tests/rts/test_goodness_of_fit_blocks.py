@@ -10,6 +10,7 @@ from sm_ppi.rts.statistics import block_score_test, blocks, score_test
 from sm_ppi.rts.statistics.block_score_test import BlockScoreTest
 from sm_ppi.rts.statistics.learners import CosineSmoother
 from sm_ppi.rts.statistics.losses import CheckLoss
+from sm_ppi.rts.statistics.quantile_fit import fit_quantiles
 from sm_ppi.rts.statistics.regression import orthonormal_basis
 from sm_ppi.rts.statistics.row_weights import noise_scale
 from sm_ppi.rts.statistics.score_test import ScoreTest
@@ -57,7 +58,8 @@ def test_what_the_splits_share_is_the_same_in_blocks(monkeypatch):
         rng = np.random.default_rng(0)
         basis, cosines = orthonormal_basis(exog), blocks.rank_cosines(covariates)
         scale = noise_scale(cosines, endog)
-        _, scores = CheckLoss(0.3).fit(basis[None], endog[None], scale[None])
+        design, divisor = (basis, scale) if blocks.is_large(1001) else (basis / scale[:, None], 1.0)
+        _, scores = fit_quantiles(design[None], endog[None] / scale, 0.3, 3e-3, divisor)
         train, test = random_split(200, 8, rng)
         smoother = CosineSmoother(cosines, basis)
         learned = smoother(np.arange(200), train, endog[train], endog[None, :200], test, rng)
@@ -83,3 +85,14 @@ def test_blocks_ignore_the_order_of_the_rows(monkeypatch):
     block_everything(monkeypatch)
     data, statistic = with_a_rare_level(2000), rts.GoodnessOfFit()
     assert statistic(data[data[:, 0].argsort()], 0) == pytest.approx(statistic(data, 0))
+
+
+def test_the_scores_of_a_large_quantile_fit_do_not_lean_where_the_noise_is_small():
+    nobs = 400_000
+    is_quiet = np.arange(nobs) % 2 == 0
+    noise = np.random.default_rng(0).exponential(size=nobs) + np.log(0.9)
+    endog = np.where(is_quiet, 0.3, 3) * noise
+    resid, scores = CheckLoss(0.1).fit(np.ones((1, nobs, 1)), endog[None])
+    blur = (scores - (0.1 - (resid < 0)))[0]
+    standard_error = np.sqrt(0.09 * nobs)
+    assert abs(blur[is_quiet].sum() - blur[~is_quiet].sum()) < 0.3 * standard_error

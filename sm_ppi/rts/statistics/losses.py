@@ -70,7 +70,9 @@ class CheckLoss:
         self, exog: np.ndarray, endog: np.ndarray, scale: Scale = 1.0
     ) -> tuple[np.ndarray, np.ndarray]:
         if is_large(exog.shape[1]):
-            resid, scores = fit_quantiles(exog, endog / scale, self.quantile, TOLERANCE, scale)
+            # A loose fit blurs the signs. Under skewed noise that biases a score, by root n.
+            tolerance = TOLERANCE / np.sqrt(exog.shape[1])
+            resid, scores = fit_quantiles(exog, endog / scale, self.quantile, tolerance, scale)
         else:
             scaled = exog / np.expand_dims(scale, -1)
             resid, scores = fit_quantiles(scaled, endog / scale, self.quantile, TOLERANCE)
