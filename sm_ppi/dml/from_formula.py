@@ -52,6 +52,9 @@ class FormulaReader:
         kept = complete_rows(frame, needed)
         if not kept.any():
             raise no_complete_rows(frame, needed)
+        for name in self._columns(self.controls, required=True):
+            if not complete_rows(frame, [name]).any():
+                raise no_complete_rows(frame, [name])
         weights = None
         if self.options.weights is not None:
             column = self._per_row(self.options.weights, "weights")

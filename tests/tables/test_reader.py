@@ -157,8 +157,8 @@ def test_any_table_serves_a_formula(model, how):
 
 def test_the_expected_fits_leave_out_the_gaps():
     n_rows = {model: tuple(expected(model)[-2:]) for model in FROM_ARRAYS}
-    n_complete = len(DATA.dropna())
-    assert n_rows.pop("DML") == (n_complete, N_ROWS - n_complete)
+    n_outcomes = DATA["y"].count()  # the default learner takes missing controls
+    assert n_rows.pop("DML") == (n_outcomes, N_ROWS - n_outcomes)
     assert set(n_rows.values()) == {(N_ROWS - 3, 3)}
 
 
