@@ -87,8 +87,8 @@ def test_blocks_ignore_the_order_of_the_rows(monkeypatch):
     assert statistic(data[data[:, 0].argsort()], 0) == pytest.approx(statistic(data, 0))
 
 
-def test_the_scores_of_a_large_quantile_fit_do_not_lean_where_the_noise_is_small():
-    nobs = 400_000
+@pytest.mark.parametrize("nobs", [2000, 40_000, 400_000])
+def test_the_scores_of_a_large_quantile_fit_do_not_lean_where_the_noise_is_small(nobs):
     is_quiet = np.arange(nobs) % 2 == 0
     noise = np.random.default_rng(0).exponential(size=nobs) + np.log(0.9)
     endog = np.where(is_quiet, 0.3, 3) * noise

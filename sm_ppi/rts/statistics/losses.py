@@ -69,13 +69,13 @@ class CheckLoss:
     def fit(
         self, exog: np.ndarray, endog: np.ndarray, scale: Scale = 1.0
     ) -> tuple[np.ndarray, np.ndarray]:
+        # A loose fit blurs the signs. Under skewed noise that biases a score, by root n.
+        tolerance = TOLERANCE / np.sqrt(exog.shape[1])
         if is_large(exog.shape[1]):
-            # A loose fit blurs the signs. Under skewed noise that biases a score, by root n.
-            tolerance = TOLERANCE / np.sqrt(exog.shape[1])
             resid, scores = fit_quantiles(exog, endog / scale, self.quantile, tolerance, scale)
         else:
             scaled = exog / np.expand_dims(scale, -1)
-            resid, scores = fit_quantiles(scaled, endog / scale, self.quantile, TOLERANCE)
+            resid, scores = fit_quantiles(scaled, endog / scale, self.quantile, tolerance)
         return resid * scale, scores
 
     def curvature(self, resid: np.ndarray, scale: Scale) -> np.ndarray:
