@@ -181,8 +181,9 @@ def covers(estimator, draw, truth, rng):
 def coverage(study, designs, n_runs):
     rows = []
     for name, (estimator, draw) in designs.items():
+        count = 1000 if draw is targeted else n_runs  # 100 runs left its level in doubt
         run = partial(covers, estimator, draw, truth_of(estimator, draw))
-        covered, ratios = np.transpose(study.repeat(name, run, n_runs))
+        covered, ratios = np.transpose(study.repeat(name, run, count))
         rows.append([name, len(covered), covered.mean(), pd.Series(ratios).median()])
     return pd.DataFrame(rows, columns=["Estimand", "Runs", "Coverage", "SE over labels alone"])
 

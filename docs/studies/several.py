@@ -198,7 +198,10 @@ def learners(study):
 
     judges = cases()["coherence"].predictions
     designs = [
-        *[(name, "constant", DummyRegressor(), None, 100, 1, 100) for name in cases()],
+        *[
+            (name, "constant", DummyRegressor(), None, 100, 1, 1000 if name == "coherence" else 100)
+            for name in cases()
+        ],
         ("coherence", "one neighbor", KNeighborsRegressor(1), judges, 100, 1, 200),
         ("coherence", "a full tree", DecisionTreeRegressor(), judges, 100, 1, 200),
         ("coherence", "a full tree", DecisionTreeRegressor(), judges, 100, 5, 67),
