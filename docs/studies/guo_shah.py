@@ -148,7 +148,7 @@ def null(study):
         )
         return results.statistic
 
-    means = np.array(study.repeat("null", mean_of_splits, 5000))
+    means = np.array(study.repeat("null", mean_of_splits, 1000))
     n_subsamples = 19 if study.quick else 5000
     estimate = RTSTest(designs.shifted(0, 0), designs.MEAN).fit(
         n_splits=200, n_subsamples=n_subsamples, rng=0
