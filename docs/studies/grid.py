@@ -79,7 +79,7 @@ def grid(study):
     cells += product(("biased", "rescaled", "useless"), [400], [5])
     rows = []
     for kind, n, n_coefs in sorted(cells, key=lambda cell: (KINDS.index(cell[0]), *cell[1:])):
-        runs = study.repeat(f"{kind} {n} {n_coefs}", partial(simulated, kind, n, n_coefs), 2000, 1)
+        runs = study.repeat(f"{kind} {n} {n_coefs}", partial(simulated, kind, n, n_coefs), 1000, 1)
         cell = {"predictions": kind, "labels": n, "coefficients": n_coefs}
         found, warned = zip(*runs, strict=True)
         rows.append(cell | scored(found, truth(kind, n_coefs)) | {"warned": np.mean(warned)})
