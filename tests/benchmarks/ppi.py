@@ -7,6 +7,7 @@ import ppi_py
 import pyfixest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from sklearn.linear_model import LogisticRegression
 
 from sm_ppi import PPIGLM, PPIOLS, PPIQuantReg
 from tests.benchmarks.case import Case
@@ -23,6 +24,8 @@ def ols(n_rows, by_formula=False, n_labeled=None):
 
 
 def glm(family, outcome, peer):
+    # ppi_py passes an argument that scikit-learn has dropped.
+    ppi_py.ppi.LogisticRegression = lambda penalty, **rest: LogisticRegression(C=np.inf, **rest)
     data = make(100_000, 10, outcome)
     labeled, apart = data.apart()
     return (
