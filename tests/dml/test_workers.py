@@ -26,6 +26,7 @@ def client():
         distributed.LocalCluster(n_workers=2, **options) as cluster,
         distributed.Client(cluster) as client,
     ):
+        client.amm.stop()  # or Dask drops an idle worker's copy every 2 s, and sends it again
         yield client
 
 
