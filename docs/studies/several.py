@@ -332,7 +332,8 @@ def designs(study):
 
     table = []
     for name, design in DESIGNS.items():
-        several, one = zip(*study.repeat(name, partial(run, *design), 133), strict=True)
+        count = 1000 if name == "30 clusters, labels within them" else 133
+        several, one = zip(*study.repeat(name, partial(run, *design), count), strict=True)
         truth = {"absorbed effects": [1], "a predicted regressor": [0, 1, 0]}.get(name, [0, 1])
         table.append(
             {
