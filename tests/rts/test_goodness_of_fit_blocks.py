@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 from statsmodels.robust import norms
 
 from sm_ppi import RTSTest, datasets, rts
@@ -56,7 +57,7 @@ def test_what_the_splits_share_is_the_same_in_blocks(monkeypatch):
 
     def shared():
         rng = np.random.default_rng(0)
-        basis, cosines = orthonormal_basis(exog), blocks.rank_cosines(covariates)
+        basis, cosines = orthonormal_basis(exog), first_cosine(covariates)
         scale = noise_scale(cosines, endog)
         design, divisor = (basis, scale) if blocks.is_large(1001) else (basis / scale[:, None], 1.0)
         _, scores = fit_quantiles(design[None], endog[None] / scale, 0.3, 3e-3, divisor)
@@ -67,7 +68,8 @@ def test_what_the_splits_share_is_the_same_in_blocks(monkeypatch):
 
     whole = shared()
     block_everything(monkeypatch)
-    assert np.array_equal(blocks.rank_cosines(covariates), first_cosine(covariates))
+    ranks = stats.rankdata(covariates, axis=0)
+    assert np.array_equal(first_cosine(covariates), np.cos(np.pi * (ranks - 0.5) / len(ranks)))
     for blocked, expected in zip(shared(), whole, strict=True):
         np.testing.assert_allclose(blocked, expected, atol=1e-6)
 

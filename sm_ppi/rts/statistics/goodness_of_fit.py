@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from sm_ppi.learning.subsampling import stream
+from sm_ppi.numerics.cosines import first_cosine
 from sm_ppi.rts.source import Source, canonical_order
 from sm_ppi.rts.statistics.base import Evaluator, Statistic, settled_size
 from sm_ppi.rts.statistics.block_score_test import BlockScoreTest
-from sm_ppi.rts.statistics.blocks import is_large, rank_cosines
+from sm_ppi.rts.statistics.blocks import is_large
 from sm_ppi.rts.statistics.fit_checks import (
     refuse_lost_terms,
     refuse_saturated,
@@ -84,7 +85,7 @@ class GoodnessOfFit(Statistic):
         refuse_lost_terms(exog, rank, names)
         covariates, width = exog[:, np.ptp(exog, axis=0) > 0], 3 * exog.shape[1] + 10
         del exog  # here and below, a copy of the data that would add to the peak of memory
-        cosines, weights = rank_cosines(covariates), outlier_weights(covariates)
+        cosines, weights = first_cosine(covariates), outlier_weights(covariates)
         hunter: Hunter = (
             CosineSmoother(cosines, basis)
             if self.learner is None
