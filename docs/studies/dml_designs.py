@@ -50,6 +50,20 @@ def saturating_index_and_band(rng, rows=1000):
     return _confounded(rng, x, np.tanh(2 * index) + (abs(x[:, 4]) < 0.5))
 
 
+def risk_score_and_cutoff(rng, rows=1000):
+    """Uptake rises with a logistic risk score, and jumps where a test result passes a cutoff."""
+    x = np.c_[rng.normal(size=(rows, 6)), rng.gamma(3, size=rows)]
+    risk, is_flagged = special.expit(x[:, :5] @ [0.9, 0.8, -0.7, 0.6, 0.5]), x[:, 6] > 4
+    d = 1.0 * (rng.random(rows) < 0.1 + 0.5 * risk + 0.3 * is_flagged)
+    return DML(d + 4 * risk + 1.5 * is_flagged + rng.normal(size=rows), d, x)
+
+
+def hinge_wave_and_region(rng, rows=1000):
+    x = np.c_[rng.uniform(-2, 2, (rows, 6)), np.eye(4)[rng.integers(4, size=rows), 1:]]
+    hinge = np.maximum(x[:, :3] @ [0.6, 0.6, -0.5], 0)
+    return _confounded(rng, x, hinge + 0.5 * np.sin(2 * x[:, 3]) + x[:, 6] * (x[:, 4] > 0.5))
+
+
 def kang_schafer(rng, rows=1000):
     """Kang and Schafer (2007), with their indicator of response as a treatment."""
     z = rng.normal(size=(rows, 4))
