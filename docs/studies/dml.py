@@ -15,7 +15,6 @@ from docs.studies import dml_designs as designs
 from docs.studies.common import REAL_DATA, Study
 from sm_ppi import DML
 from sm_ppi.datasets import curved_confounding, linear_confounding
-from sm_ppi.learning.default_stack import Lines
 
 N_RUNS = 1000
 EFFECT = 1.0
@@ -106,14 +105,15 @@ TABLES = {
 }
 ONE_CROSS_FIT = {"n_repeats": 1, "calibration": None, "progress": False}
 CALIBRATED = {"n_repeats": 2, "n_subsamples": 10, "progress": False}
-TRUE_TERMS = "x1 + x2 + I(x1**2) + np.sin(2 * x1) + np.cos(2 * x2)"
 CONFOUNDING = {
     "Corner": designs.corner,
     "Curved index": designs.curved_index,
     "Age threshold": designs.age_threshold,
-    "Means test (held out)": designs.means_test,
-    "Saturating index and band (held out)": designs.saturating_index_and_band,
-    "Kang and Schafer (held out)": designs.kang_schafer,
+    "Means test": designs.means_test,
+    "Saturating index and band": designs.saturating_index_and_band,
+    "Risk score and cutoff (held out)": designs.risk_score_and_cutoff,
+    "Hinge, wave and region (held out)": designs.hinge_wave_and_region,
+    "Kang and Schafer": designs.kang_schafer,
     "Curved": designs.curved,
     "Binary, aipw": designs.binary,
 }
@@ -148,24 +148,17 @@ def design_row(study, name):
 
     def run(options, rng):
         data = design.draw(rng)
-        is_discrete = data["d"].nunique() <= 3
-        learner = {
-            "stack": LeastSquares(),
-            "treatment": Lines(True) if is_discrete else LeastSquares(),
-        }
-        fit = quiet_fit(
-            design.model_of(data, learner, TRUE_TERMS), **options, **design.fit, rng=rng
-        )
+        fit = quiet_fit(design.model_of(data), **options, **design.fit, rng=rng)
         alone = np.nan
         if name == "Predicted outcome":
-            model = DML.from_formula("y ~ d", data, TRUE_TERMS, learner)
+            model = DML.from_formula("y ~ d", data, "x1 + x2")
             alone = error_and_margin(quiet_fit(model, **options, rng=rng))[1][0]
         truth = np.eye(len(fit.params)), np.full(len(fit.params), EFFECT)
         ratio = (fit.bse / fit.bse_uncorrected).iloc[0]
         return *error_and_margin(fit), fit.wald_test(truth).pvalue, alone, ratio
 
     # Calibration is ten times the work, so it runs throughout only where it matters most.
-    is_calibrated = name == "50 clusters"
+    is_calibrated = name.startswith("50 clusters")
     options = CALIBRATED if is_calibrated else ONE_CROSS_FIT
     runs = study.repeat(name, partial(run, options), 500, quick_runs=1)
     error, margin, pvalue, alone, ratios = map(np.array, zip(*runs, strict=True))

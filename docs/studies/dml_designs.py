@@ -34,7 +34,6 @@ def age_threshold(rng, rows=1000):
     return DML(d + 3 * old + rng.normal(size=rows), d, x)
 
 
-# The next three had no part in choosing the default learner.
 def means_test(rng, rows=1000):
     """Poor families with two children or more are eligible, and income matters smoothly too."""
     income, children = rng.lognormal(10, 0.7, rows), rng.poisson(1.6, rows)
@@ -50,6 +49,7 @@ def saturating_index_and_band(rng, rows=1000):
     return _confounded(rng, x, np.tanh(2 * index) + (abs(x[:, 4]) < 0.5))
 
 
+# The next two had no part in choosing the default learner.
 def risk_score_and_cutoff(rng, rows=1000):
     """Uptake rises with a logistic risk score, and jumps where a test result passes a cutoff."""
     x = np.c_[rng.normal(size=(rows, 6)), rng.gamma(3, size=rows)]
@@ -93,8 +93,8 @@ class Design:
     model: dict = field(default_factory=dict)
     fit: dict = field(default_factory=dict)
 
-    def model_of(self, data, learner=None, controls="x1 + x2"):
-        return DML.from_formula(self.formula, data, controls, learner, **self.model)
+    def model_of(self, data, learner=None):
+        return DML.from_formula(self.formula, data, "x1 + x2", learner, **self.model)
 
 
 def _controls(rng, rows):

@@ -1,12 +1,12 @@
 """One estimator, copied and seeded for every fit, that predicts a conditional mean."""
 
 import inspect
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from sm_ppi.learning.default_stack import Splines
+from sm_ppi.learning.default_stack import DefaultStack
 from sm_ppi.learning.features import Features, Form
 from sm_ppi.learning.seeding import Seeder
 
@@ -22,6 +22,13 @@ class Split:
     target: np.ndarray
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
+    shared: dict[str, Any] = field(default_factory=dict, init=False)  # between candidates
+
+    def indicators(self, levels: np.ndarray) -> list["Split"]:
+        if "indicators" not in self.shared:
+            flags = 1.0 * (self.target == levels[:, None])
+            self.shared["indicators"] = [replace(self, target=each) for each in flags]
+        return self.shared["indicators"]
 
 
 @dataclass(frozen=True)
@@ -38,34 +45,28 @@ class Candidate:
     weight_keyword: str | None = None
     takes_missing: bool = False
 
-    @property
-    def is_default(self) -> bool:
-        return self.form == "filled"
-
     def mean(self, features: Features, split: Split, rng: np.random.Generator) -> np.ndarray:
         target = split.target
         if target.min() == target.max():  # classifiers refuse this, and a rare outcome causes it
             return np.full(len(split.test), target[0])
+        return self._varying_mean(features, split, rng)
+
+    def _varying_mean(
+        self, features: Features, split: Split, rng: np.random.Generator
+    ) -> np.ndarray:
         if self.levels is not None:
             low, high = self.levels
             return low + (high - low) * self.chances(features, split, self.levels, rng)[:, 1]
-        test = features.rows(self.form, split.test)
-        if not self.is_default:
-            fitted = self._fitted(features, split, target, rng)
-            return np.asarray(fitted.predict(test), float).ravel()
-        # Two values become 0 and 1, and a control miscoded as 999 is not extrapolated.
-        low, span = target.min(), np.ptp(target)
-        fitted = self._fitted(features, split, (target - low) / span, rng)
-        return low + span * fitted.predict(test).clip(-OVERSHOOT, 1 + OVERSHOOT)
+        fitted = self._fitted(features, split, split.target, rng)
+        return np.asarray(fitted.predict(features.rows(self.form, split.test)), float).ravel()
 
     def chances(
         self, features: Features, split: Split, levels: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
         """Rows x levels. A regressor learns each level's indicator."""
-        flags = split.target[:, None] == levels
         if self.levels is None:
-            splits = (replace(split, target=1.0 * each) for each in flags.T)
-            return np.column_stack([self.mean(features, each, rng) for each in splits])
+            return np.column_stack([self.mean(features, s, rng) for s in split.indicators(levels)])
+        flags = split.target[:, None] == levels
         chances, is_seen = np.zeros((len(split.test), len(levels))), flags.any(axis=0)
         chances[:, is_seen] = 1
         if is_seen.sum() > 1:
@@ -78,8 +79,6 @@ class Candidate:
     ) -> Any:
         estimator, train = self.seeder.copy(rng), split.train
         options: dict[str, Any] = {}
-        if isinstance(estimator, Splines):
-            estimator.clusters = split.groups
         if split.weights is not None and self.weight_keyword:
             options[self.weight_keyword] = split.weights / split.weights.mean()
         elif split.weights is not None:
@@ -91,6 +90,34 @@ class Candidate:
             train, target = train[drawn], target[drawn]
         estimator.fit(features.rows(self.form, train), target.copy(), **options)
         return estimator
+
+
+@dataclass(frozen=True)
+class DefaultCandidate(Candidate):
+    """The one of the default stack that is called ``kind``."""
+
+    kind: str = ""
+    is_binary: bool = False
+
+    def _varying_mean(
+        self, features: Features, split: Split, rng: np.random.Generator
+    ) -> np.ndarray:
+        # Two values become 0 and 1, and a control miscoded as 999 is not extrapolated.
+        low, span = split.target.min(), np.ptp(split.target)
+        if "stack" not in split.shared:
+            controls = features.rows("filled", np.concatenate([split.train, split.test]))
+            split.shared["stack"] = DefaultStack(
+                controls, (split.target - low) / span, split.weights, split.groups, self.is_binary
+            )
+        return low + span * getattr(split.shared["stack"], self.kind).clip(
+            -OVERSHOOT, 1 + OVERSHOOT
+        )
+
+    def chances(
+        self, features: Features, split: Split, levels: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        chances = super().chances(features, split, levels, rng)
+        return chances / chances.sum(axis=1, keepdims=True)
 
 
 def weight_keyword(estimator: Any) -> str | None:

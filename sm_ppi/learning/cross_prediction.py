@@ -76,8 +76,6 @@ def _predicted(
             f"but gave {np.isfinite(values).sum()} for {len(split.test)} rows. "
             "Check its settings, or pass another learner."
         )
-    if candidate.is_default and learner.levels is not None:
-        return values / values.sum(axis=1, keepdims=True)
     return values
 
 

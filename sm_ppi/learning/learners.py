@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from sm_ppi.learning.candidates import Candidate, Split, weight_keyword
-from sm_ppi.learning.default_stack import default_candidates
+from sm_ppi.learning.candidates import Candidate, DefaultCandidate, Split, weight_keyword
+from sm_ppi.learning.default_stack import CANDIDATES
 from sm_ppi.learning.features import Features, Form
 from sm_ppi.learning.seeding import Seeder, parts_of
 from sm_ppi.learning.spline_ridge import MOST_CONTROLS
@@ -58,9 +58,12 @@ def prepare_learner(
     for each in given:
         if each is None:
             _require_few_numbers(features)
+            is_binary = is_factor or len(levels) == 2
             candidates += [
-                Candidate(title, Seeder(own), "filled", None, "sample_weight", takes_missing=True)
-                for title, own in default_candidates(is_factor or len(levels) == 2).items()
+                DefaultCandidate(
+                    kind, Seeder(None), "filled", takes_missing=True, kind=kind, is_binary=is_binary
+                )
+                for kind in CANDIDATES
             ]
             continue
         own = _unfitted_copy(role, each)

@@ -1,0 +1,69 @@
+"""Small boosted trees, and their leaves as features."""
+
+from typing import Any
+
+import numpy as np
+
+from sm_ppi.learning.features import distinct_columns
+from sm_ppi.learning.spline_ridge import in_effective_rows
+
+LEAST_LEAF = 10
+# A split counts if it explains this many times the noise's variance: about three standard errors.
+LEAST_GAIN = 10
+RULE_LEAVES = 4
+
+
+class Trees:
+    """LightGBM on one thread, given each value's place among those of the first ``n_train`` rows."""
+
+    def __init__(self, controls: np.ndarray, n_train: int, weights: np.ndarray | None) -> None:
+        import lightgbm
+
+        n_bins = int(np.clip(n_train / 10, 255, 2047))  # a coarse bin would misplace a step
+        ordered = np.sort(controls[:n_train].T, axis=1)[:, :: max(n_train // (4 * n_bins), 1)]
+        is_new = np.diff(ordered, prepend=-np.inf) > 0
+        self.places = np.empty(controls.shape, np.float32)
+        for at, own in enumerate(ordered):
+            self.places[:, at] = own[is_new[at]].searchsorted(controls[:, at])
+        self.settings = {
+            "min_data_in_leaf": LEAST_LEAF,
+            "max_bin": n_bins,
+            "min_data_in_bin": 1,
+            "feature_pre_filter": False,
+            "force_row_wise": True,
+            "metric": "None",
+            "num_threads": 1,
+            "verbose": -1,
+        }
+        weights = None if weights is None else in_effective_rows(weights, n_train)
+        self.data = lightgbm.Dataset(self.places[:n_train], weight=weights, params=self.settings)
+
+    def boosted(self, target: np.ndarray, objective: str) -> np.ndarray:
+        """Predictions for the other rows by forty trees, with more leaves as rows allow."""
+        n_leaves = int(np.clip(len(target) / 500, 4, 31))
+        booster, _ = self._grow(
+            target, 40, num_leaves=n_leaves, learning_rate=0.2, objective=objective, lambda_l2=1
+        )
+        return booster.predict(self.places[len(target) :], num_threads=1)
+
+    def rules(self, target: np.ndarray) -> np.ndarray | None:
+        """All rows' dummies for the leaves, if there is a split. The target's noise has SD 1."""
+        n_trees = int(np.clip(len(target) ** (1 / 3) / 2, 4, 12))
+        booster, has_split = self._grow(
+            target, n_trees, num_leaves=RULE_LEAVES, learning_rate=0.7, min_gain_to_split=LEAST_GAIN
+        )
+        if not has_split:
+            return None
+        numbers = booster.predict(self.places, pred_leaf=True, num_threads=1)
+        leaves = numbers.reshape(len(numbers), -1, 1) == np.arange(RULE_LEAVES)
+        leaves = leaves.reshape(len(numbers), -1)
+        return leaves[:, distinct_columns(leaves[: len(target)])]
+
+    def _grow(self, target: np.ndarray, n_trees: int, **settings: Any) -> tuple[Any, bool]:
+        import lightgbm
+
+        booster = lightgbm.Booster(self.settings | settings, self.data.set_label(target))
+        for count in range(n_trees):
+            if booster.update():  # no split is left
+                return booster, count > 0
+        return booster, True
