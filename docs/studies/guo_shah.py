@@ -13,11 +13,16 @@ from sm_ppi import RTSTest, datasets, rts
 from sm_ppi.rts.calibration import Hypothesis
 
 ALPHA = 0.05
-LEVEL_RUNS = {"mean": 200, "clusters": 500, "fit": 500, "trial": 200, "groups": 500}
+LEVEL_RUNS = {"mean": 1000, "clusters": 500, "fit": 500, "trial": 500, "groups": 500}
 POWER_RUNS, LEARNER_RUNS = 200, 100
 SIZES = {"n_splits": 20, "n_subsamples": 59}
 # Data sets for each effect, and subsamples.
-CURVE_SIZES = {"mean": (20, 199), "clusters": (20, 199), "fit": (20, 199), "trial": (100, 1000)}
+CURVE_SIZES = {
+    "mean": (100, 1000),
+    "clusters": (100, 1000),
+    "fit": (40, 1000),
+    "trial": (100, 1000),
+}
 QUICK_SIZES = {"n_splits": 2, "n_subsamples": 19}
 AGGREGATED = ["mean", "adaptive", "mean and min"]
 EXTREMES = {"normal": "max", "uniform": "min"}
@@ -133,7 +138,7 @@ def groups(study):
 
 def left_out(name, study):
     """The share of runs that reject with a part and without it, on the same data."""
-    sizes, rows = QUICK_SIZES if study.quick else SIZES, []
+    sizes, rows = QUICK_SIZES if study.quick else SIZES | {"n_splits": 50}, []
     for part, label, design, removed, n_runs in parts.TABLES[name]:
         run = partial(parts.with_and_without, design, removed, sizes)
         rejects = np.less_equal(study.repeat(f"{part} {label}", run, n_runs, quick_runs=1), ALPHA)

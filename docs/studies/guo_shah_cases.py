@@ -51,6 +51,10 @@ def counts(rng, means=(2, 3, 4, 5, 6), nobs=NOBS):
     return rng.poisson(means, (nobs, len(means))).astype(float)
 
 
+def mixed(rng, means=(5,), n_continuous=3, noise=1.0, nobs=NOBS):
+    return np.column_stack([counts(rng, means, nobs), rng.normal(0, noise, (nobs, n_continuous))])
+
+
 def normal_clusters(rng, distance, nobs=NOBS, n_columns=10, shares=(0.5, 0.5)):
     """Unit normal clusters in a row along the first column."""
     points = rng.normal(size=(nobs, n_columns))
@@ -77,6 +81,9 @@ ONE_MODE_SEEN = {
     "A spike at a plateau's edge, 100 rows": partial(
         low_step, share=0.3, length=0.02, nobs=100, noise=0.01, n_columns=2
     ),
+    "A spike, 200 rows x 20 columns": partial(
+        low_step, share=0.3, length=0.02, nobs=200, noise=0.15, n_columns=20
+    ),
     "Three ratings, after PCA": lambda rng: components(ratings(rng)),
     "Five counts, after PCA": lambda rng: components(counts(rng)),
     "Five ratings, standardized, two components": lambda rng: components(
@@ -85,6 +92,7 @@ ONE_MODE_SEEN = {
     "Three ratings, one component": lambda rng: components(ratings(rng), 1),
     "Five counts, two components": lambda rng: components(counts(rng), 2),
     "One large count and 20 small, after PCA": lambda rng: components(counts(rng, [12] + 20 * [1])),
+    "A count rotated with continuous columns": lambda rng: rotated(mixed(rng), rng),
     "Uniform": flat,
     "Uniform, in 49 columns of noise": partial(flat, noise=0.5, n_columns=50),
     "Ball": lambda rng: datasets.two_balls(rng=rng),
@@ -105,8 +113,18 @@ ONE_MODE_FRESH = {
         stats.zscore(ratings(rng, 4, (-0.7, 0.7)))
     ),
     "Logs of three counts, rotated": lambda rng: rotated(np.log1p(counts(rng, (3, 6, 9))), rng),
-    "A count beside continuous columns": lambda rng: np.column_stack(
-        [rng.poisson(5, NOBS), rng.normal(size=(NOBS, 3))]
+    "A count beside continuous columns": mixed,
+    "Two counts and 20 continuous columns, after PCA, in single precision": lambda rng: components(
+        mixed(rng, (9, 8), 20, 0.5, 600)
+    ).astype("f4"),
+    "A rating and a log count, rotated with continuous columns": lambda rng: rotated(
+        np.column_stack([ratings(rng, 1), np.log1p(counts(rng, [1])), mixed(rng, (), 5, 0.4)]), rng
+    ),
+    "A large count rotated with 40 continuous columns, 200 rows": lambda rng: rotated(
+        mixed(rng, (20,), 40, 0.3, 200), rng
+    ),
+    "One large count and 250 rare, after PCA, 200 rows": lambda rng: components(
+        counts(rng, [6] + 250 * [0.03], 200)
     ),
 }
 CLUSTERS_SEEN = {
@@ -234,6 +252,7 @@ def factors(rng, nobs=400, n_columns=120, n_factors=60):
 
 ZERO_MEANS_SEEN = {
     "120 columns from 60 factors": factors,
+    "200 sparse columns": lambda rng: rng.normal(size=(300, 200)) * (rng.random((300, 200)) < 0.05),
     "Ten columns that correlate at 0.8": correlated,
     "The slides' three columns": lambda rng: datasets.shifted_normal(rng=rng),
 }

@@ -7,7 +7,7 @@ import numpy as np
 
 from docs.studies.guo_shah_designs import EFFECTS, NULLS
 from sm_ppi.rts import evaluation
-from sm_ppi.rts.statistics import dip, rounding, two_means, unimodality
+from sm_ppi.rts.statistics import dip, rotated_grid, rounding, two_means, unimodality
 
 ALL = {name: each for test in NULLS for name, each in (NULLS[test] | EFFECTS.get(test, {})).items()}
 
@@ -41,12 +41,16 @@ def no_cells():
     return patch.object(rounding, "cells", lambda column: np.zeros((2, len(column))))
 
 
+def no_tied_axes():
+    return patch.object(rounding, "tied_axes", lambda points, hunted: hunted[:0])
+
+
 def no_common_step():
-    return patch.object(rounding, "common_step", lambda points: 0.0)
+    return patch.object(rotated_grid, "common_step", lambda points, same: 0.0)
 
 
 def no_repeats():
-    return patch.object(rounding, "FEW_REPEATS", np.inf)
+    return patch.object(rotated_grid, "FEW_REPEATS", np.inf)
 
 
 def no_pull():
@@ -71,12 +75,15 @@ TABLES = {
             "A step in the reference", "A spike at a plateau's edge, 100 rows", flat_reference, 500
         ),
         row("Ties in a column", "A count beside continuous columns", no_cells, 50),
-        row("A common step", "One large count and 20 small, after PCA", no_common_step, 50),
+        row(
+            "A common step", "One large count and 250 rare, after PCA, 200 rows", no_common_step, 50
+        ),
+        row("Ties near the hunts", "A count rotated with continuous columns", no_tied_axes, 50),
         row("Repeated rows", "Four 3-point ratings, standardized, after PCA", no_repeats, 50),
     ],
     "borrowing": [
-        row("`Unimodality`'s hunts", "A step in 200 rows x 100 columns", no_borrowing),
+        row("`Unimodality`'s hunts", "A spike, 200 rows x 20 columns", no_borrowing, 2000),
         row("`GoodnessOfFit`'s fits", "No slopes, 25 covariates, skewed noise", no_borrowing, 100),
-        row("`SplitMean`'s moments", "120 columns from 60 factors", no_borrowing, 150),
+        row("`SplitMean`'s moments", "200 sparse columns", no_borrowing, 300),
     ],
 }

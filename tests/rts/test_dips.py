@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from sm_ppi.rts.statistics.dip import REFERENCES, dip_pvalues, dips
-from sm_ppi.rts.statistics.rounding import Blur, cells, common_step
+from sm_ppi.rts.statistics.rotated_grid import common_step, tied_axes
+from sm_ppi.rts.statistics.rounding import Blur, cells
 
 seeded = settings(max_examples=30, deadline=None, derandomize=True, database=None)
 
@@ -57,8 +58,23 @@ def test_the_step_of_a_grid_is_found_in_any_rotation(n_columns, step):
     rng = np.random.default_rng(n_columns)
     rotation = stats.ortho_group.rvs(n_columns, random_state=rng)
     grid = step * rng.poisson(3, (100, n_columns))
-    assert common_step(grid @ rotation) == pytest.approx(step)
-    assert common_step(grid + rng.normal(0, 0.01 * step, grid.shape)) == 0
+    assert common_step(grid @ rotation, 1e-9) == pytest.approx(step)
+    assert common_step(grid + rng.normal(0, 0.01 * step, grid.shape), 1e-9) == 0
+
+
+@seeded
+@given(st.integers(2, 30), st.sampled_from(["f4", "f8"]))
+def test_a_count_is_found_among_continuous_columns_in_any_rotation(n_columns, dtype):
+    rng = np.random.default_rng(n_columns)
+    rotation = stats.ortho_group.rvs(n_columns, random_state=rng)
+    noise = rng.normal(size=(1000, n_columns))
+    hunted = np.eye(n_columns)[0] + rng.normal(0, 0.05 / n_columns**0.5, (5, n_columns))
+    hunted = hunted / np.linalg.norm(hunted, axis=1, keepdims=True) @ rotation
+    mixed = np.column_stack([rng.poisson(5, 1000), noise[:, 1:]]) @ rotation
+    (axis,) = tied_axes(mixed.astype(dtype).astype(float), hunted)
+    assert abs(axis @ rotation[0]) == pytest.approx(1)
+    clusters = (noise + 50 * np.outer(rng.integers(2, size=1000), np.eye(n_columns)[0])) @ rotation
+    assert not len(tied_axes(clusters, hunted))
 
 
 def test_cells_meet_on_a_changing_grid_and_stop_short_of_another_cluster():
@@ -71,7 +87,7 @@ def test_cells_meet_on_a_changing_grid_and_stop_short_of_another_cluster():
 def test_only_tied_values_move():
     points = np.array([[0.3, 1], [0.1 + 0.2, 2], [0.5, 3], [0.7, 4]])
     before = points.copy()
-    blur = Blur(points)
+    blur = Blur(points, np.eye(2))
     assert (blur.spread != before).tolist() == [[True, False]] * 2 + [[False, False]] * 2
     assert blur.steps[1] == 0 and np.array_equal(points, before)
 

@@ -38,6 +38,7 @@ ONE_MODE = {
         "Five ratings, standardized, two components",
         "One large count and 20 small, after PCA",
         "A count beside continuous columns",
+        "A count rotated with continuous columns",
     ]
 }
 

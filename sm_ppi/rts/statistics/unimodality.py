@@ -18,6 +18,7 @@ FEWEST_ROWS = 14
 FARTHEST = 1e50
 MOST_HUNTERS = 20_000
 N_FOLDS_SHOWN = 10
+N_HUNTS_FOR_TIES = 20
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,8 @@ class DipHunt:
         outward = np.argsort(distances, kind="stable")
         self.points, self.pulled = points[outward], pulled[outward]
         self.places = np.argsort(order[outward])
-        self.blur, self.reference = Blur(self.points), reference
+        hunted = self._halves(np.arange(len(points)), N_HUNTS_FOR_TIES, stream(0))[1]
+        self.blur, self.reference = Blur(self.points, hunted), reference
 
     def pvalues(self, rows: np.ndarray, n_splits: int, rng: np.random.Generator) -> np.ndarray:
         return self._test(*self._halves(rows, n_splits, rng), rows, range(n_splits), rng)
