@@ -50,8 +50,8 @@ quantile_equation <- function(model, study) {
       residuals <- rows$y - drop(rows$X %*% fit$coef)
       slope <- crossprod(design * rows$w * densities(residuals, rows, q), design)
       is_coarse <- model$step > 0 && model$step >= sqrt(mean((residuals - mean(residuals))^2)) / 3
-      for (side in if (is_coarse) c(1, -1)) { # the least density within a step on either side
-        is_near <- side * residuals > 0 & side * residuals < model$step
+      for (center in if (is_coarse) c(0.5, -0.5, 0)) { # the least density in a step nearby
+        is_near <- abs(residuals / model$step - center) < 0.5
         is_near <- ifelse(is_on_fit(residuals, rows), 0.5, is_near)
         nearby <- crossprod(design * rows$w * is_near / model$step, design)
         root <- matrix_power(slope, 0.5)

@@ -162,8 +162,8 @@ class Quantile(Equation):
         if self.step < COARSE_STEP * errors.std():
             return slope
         on = on_the_fit(rows, errors, np.abs(errors).mean())
-        for side in (errors, -errors):
-            is_near = np.where(on, 0.5, (side > 0) & (side < self.step))
+        for center in (0.5, -0.5, 0):
+            is_near = np.where(on, 0.5, np.abs(errors / self.step - center) < 0.5)
             root = psd_root(slope)
             nearby = np.linalg.solve(root, design.T)
             ratios, axes = np.linalg.eigh(nearby * (rows.masses * is_near / self.step) @ nearby.T)
