@@ -12,7 +12,7 @@ from docs.studies.common import REAL_DATA, Study
 from sm_ppi import PPIOLS, PPIEstimator
 
 N_LABELS, N_ROWS = 300, 5000
-N_BOOT = 200  # the default of 1,000 would take three times as long
+ASPECTS = "coherence", "consistency", "fluency", "relevance"
 
 
 def correlation(rows):
@@ -165,11 +165,11 @@ def truth_of(estimator, draw):
     return estimator(data, data["weight"].to_numpy()) if "weight" in data else estimator(data)
 
 
-def fitted(estimator, data, rng, n_boot=N_BOOT):
+def fitted(estimator, data, rng):
     options, clusters = options_of(data)
     with warnings.catch_warnings(action="ignore"):  # a tied median may have an SE of 0
         model = PPIEstimator(estimator, data, {"y": "y_hat"}, **options)
-        return model.fit(n_boot, rng, cov_kwds=clusters, progress=False)
+        return model.fit(rng=rng, cov_kwds=clusters, progress=False)
 
 
 def covers(estimator, draw, truth, rng):
@@ -181,9 +181,8 @@ def covers(estimator, draw, truth, rng):
 def coverage(study, designs, n_runs):
     rows = []
     for name, (estimator, draw) in designs.items():
-        count = 1000 if draw is targeted else n_runs  # 100 runs left its level in doubt
         run = partial(covers, estimator, draw, truth_of(estimator, draw))
-        covered, ratios = np.transpose(study.repeat(name, run, count))
+        covered, ratios = np.transpose(study.repeat(name, run, n_runs))
         rows.append([name, len(covered), covered.mean(), pd.Series(ratios).median()])
     return pd.DataFrame(rows, columns=["Estimand", "Runs", "Coverage", "SE over labels alone"])
 
@@ -192,7 +191,7 @@ def width_ratios(draw, rng):
     data = hidden(draw(rng), rng)
     options, clusters = options_of(data)
     formula = PPIOLS.from_formula("y ~ x", data, "y_hat", **options).fit(cov_kwds=clusters)
-    fits = fitted(least_squares, data, rng, n_boot=1000), formula
+    fits = fitted(least_squares, data, rng), formula
     return np.divide(*(np.ptp(fit.conf_int().to_numpy(), axis=1) for fit in fits))
 
 
@@ -240,12 +239,11 @@ def holds_jointly(draw, truth, rng):
 def jointly(study):
     designs = {"16 equal systems": tied_systems}
     if REAL_DATA:
-        designs["SummEval, coherence"] = partial(summeval, "coherence")
+        designs |= {f"SummEval, {aspect}": partial(summeval, aspect) for aspect in ASPECTS}
     rows = []
     for name, draw in designs.items():
         truth = draw(None).groupby("system")["y"].mean().to_numpy()
-        n_runs = 300 if draw is tied_systems else 1000
-        runs = study.repeat(name, partial(holds_jointly, draw, truth), n_runs)
+        runs = study.repeat(name, partial(holds_jointly, draw, truth), 2000)
         rows.append([name, len(runs), *np.mean(runs, axis=0)])
     columns = ["Intervals hold", "Width over Bonferroni's", "Rank sets hold", "Ranks in a set"]
     return pd.DataFrame(rows, columns=["Design", "Runs", *columns, "By Bonferroni"])
@@ -254,7 +252,7 @@ def jointly(study):
 def main(argv=None):
     parts = {
         "estimands": lambda study: coverage(study, ESTIMANDS, 1000),
-        "harder": lambda study: coverage(study, HARDER | (REAL if REAL_DATA else {}), 100),
+        "harder": lambda study: coverage(study, HARDER | (REAL if REAL_DATA else {}), 400),
         "widths": widths,
         "jointly": jointly,
     }

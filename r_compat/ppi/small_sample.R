@@ -51,7 +51,11 @@ changes_by_row <- function(linear, rows) {
 # More errors in each cell: of the size that the skew suggests, or `mistakes` where few are seen.
 unseen_errors <- function(linear, study, changes, mistakes, run) {
   gold <- study$gold
-  shares <- cell_shares(study$raw_columns, gold$w)
+  columns <- study$raw_columns
+  factors <- columns[, apply(columns, 2, function(x) length(unique(x)) <= 12), drop = FALSE]
+  keys <- apply(cbind(1, factors), 1, function(row) paste(sprintf("%a", row + 0), collapse = " "))
+  cells <- match(keys, unique(keys))
+  shares <- cell_shares(factors, gold$w)
   one_a_cell <- function(values) crossprod(values * shares, values)
   terms <- linear(gold)
   skewed <- 0 * crossprod(changes)
@@ -59,7 +63,11 @@ unseen_errors <- function(linear, study, changes, mistakes, run) {
     effects <- terms$design * gold$w * sqrt(terms$curvature)
     h <- rowSums(effects^2) / gold$w
     errors <- pmax(1 - h, 0) * rowSums(changes * effects) / (rowSums(effects^2) + 1e-300)
-    skewed <- (sum(h * errors^3) / (sum(h * errors^2) + 1e-300))^2 * one_a_cell(effects)
+    size <- function(cells) {
+      ave(h * errors^3, cells, FUN = sum) / (ave(h * errors^2, cells, FUN = sum) + 1e-300)
+    }
+    own <- if (max(cells) <= round(sum(shares))) size(cells) else 0
+    skewed <- one_a_cell(effects * pmax(abs(own), abs(size(0 * cells))))
   }
   mistaken <- 0 * skewed
   for (mistake in mistakes) {
@@ -76,8 +84,7 @@ unseen_errors <- function(linear, study, changes, mistakes, run) {
   list(skewed = 2.5 * skewed, assumed = 2.5 * positive_part(unfaded - skewed))
 }
 
-cell_shares <- function(columns, w) {
-  factors <- columns[, apply(columns, 2, function(x) length(unique(x)) <= 12), drop = FALSE]
+cell_shares <- function(factors, w) {
   decomposed <- qr(cbind(1, sweep(factors, 2, factors[1, ])) * sqrt(w))
   rowSums(qr.Q(decomposed)[, seq_len(decomposed$rank), drop = FALSE]^2)
 }

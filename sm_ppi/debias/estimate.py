@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from sm_ppi.debias.cells import has_few_values
 from sm_ppi.debias.covariance import Covariance
 from sm_ppi.debias.influence import by_row
 from sm_ppi.debias.skew import labels_for_skew
-from sm_ppi.debias.unseen import UnseenErrors, has_few_values, possible_mistakes
+from sm_ppi.debias.unseen import UnseenErrors, possible_mistakes
 from sm_ppi.debias.working_model import working_model
 from sm_ppi.equations.base import Equation
 from sm_ppi.numerics.degrees import DegreesOfFreedom

@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from sm_ppi.debias.cells import find_cells
 from sm_ppi.equations.base import Equation
-from sm_ppi.numerics.factored import Factored
-from sm_ppi.numerics.linalg import inverse_root, positive_part, row_dots, row_norms, times
+from sm_ppi.numerics.linalg import positive_part, row_dots
 from sm_ppi.numerics.linearization import Linearization
-from sm_ppi.numerics.rows import Rows
 from sm_ppi.numerics.scores import ScalarScores, Scores
 from sm_ppi.sampling.design import Design
 from sm_ppi.sampling.mistakes import Mistake, extreme_values, of_outcome, other_values
@@ -22,7 +21,6 @@ from sm_ppi.sampling.sample import Sample
 
 N_UNSEEN = 2.5  # after no event in n rows, the upper limit then passes the rule of three's 3 / n
 FADE = 4  # a two-valued outcome's variance is at most a quarter of its squared range
-MOST_VALUES_OF_A_FACTOR = 12
 
 
 @dataclass(frozen=True)
@@ -52,14 +50,13 @@ class UnseenErrors:
 
     def __init__(self, fit: Linearization, scores: Scores, design: Design) -> None:
         self.fit, self.scores, self.gold, self.raw = fit, scores, design.gold, design.sample.gold
-        self.shares = cell_shares(self.raw.exog, self.gold)
+        self.shares, self.cells = find_cells(self.raw.exog, self.gold)
         self.leverages = scores.leverages()
         self.effects = None  # of an error of one, in the model's standard units
         if isinstance(scores, ScalarScores):
             self.effects = scores.rooted()
             if self.gold.weights is not None:
                 self.effects = self.effects * np.sqrt(self.gold.weights)[:, None]
-            self._of_unit_errors = self._one_a_cell(self.effects)
             self._to_errors = np.maximum(1 - self.leverages, 0) / (
                 self.gold.masses * self.leverages + 1e-300
             )
@@ -79,17 +76,22 @@ class UnseenErrors:
         """
         skewed = 0.0
         if (errors := self.errors(changes)) is not None:
-            squares = self.leverages * errors**2
-            size = squares @ errors / (squares.sum() + 1e-300)
-            skewed = size**2 * self._of_unit_errors
+            skewed = self._one_a_cell(self.effects, self._squared_sizes(errors))
         if not mistakes:
             return N_UNSEEN * skewed, 0.0
         mistaken = sum(each.share * self._one_a_cell(self._change(each)) for each in mistakes)
         unfaded = run(np.trace(mistaken)) ** 2 * (mistaken - FADE * self._one_a_cell(changes))
         return N_UNSEEN * skewed, N_UNSEEN * positive_part(unfaded - skewed)
 
-    def _one_a_cell(self, changes: Any) -> np.ndarray:
-        return (changes.T * self.shares) @ changes
+    def _squared_sizes(self, errors: np.ndarray) -> np.ndarray:
+        """The larger of a cell's own and all cells', since opposite skews cancel in the latter."""
+        squares = self.leverages * errors**2
+        second, third = np.bincount(self.cells, squares), np.bincount(self.cells, squares * errors)
+        own, pooled = third / (second + 1e-300), third.sum() / (second.sum() + 1e-300)
+        return np.maximum(own**2, pooled**2)[self.cells]
+
+    def _one_a_cell(self, changes: Any, factors: Any = 1.0) -> np.ndarray:
+        return (changes.T * (self.shares * factors)) @ changes
 
     def _change(self, mistake: Mistake) -> np.ndarray:
         # Added as differences, since the design's gold rows may have been demeaned.
@@ -98,36 +100,3 @@ class UnseenErrors:
         other = replace(gold, endog=gold.endog + (mistake.endog - raw.endog), exog=exog)
         change = self.fit.scores(other).less(self.scores)
         return change if mistake.exog is None else np.nan_to_num(change, posinf=0, neginf=0)
-
-
-def has_few_values(columns: np.ndarray) -> np.ndarray:
-    def of(rows: np.ndarray) -> np.ndarray:
-        return (
-            np.count_nonzero(np.diff(np.sort(rows, axis=0), axis=0), axis=0)
-            < MOST_VALUES_OF_A_FACTOR
-        )
-
-    flags = of(columns[:50])  # which spares sorting the continuous columns
-    if np.count_nonzero(flags) > 1:  # nor need dummies be sorted
-        is_dummy = ((columns == 0) | (columns == 1)).all(axis=0)
-        flags[flags & ~is_dummy] = of(columns[:, flags & ~is_dummy])
-    else:
-        flags[flags] = of(columns[:, flags])
-    return flags
-
-
-def cell_shares(raw: np.ndarray, gold: Rows) -> np.ndarray:
-    """Each row's leverage on a constant and the columns with few values; it sums to 1 in a cell."""
-    shares, chosen = gold.masses / gold.masses.sum(), has_few_values(raw)
-    if np.count_nonzero(chosen) < 2 and not np.ptp(raw[:, chosen], axis=0).any():
-        return shares
-    columns = (
-        gold.exog[:, chosen] if isinstance(gold.exog, Factored) else raw[:, chosen] - raw[0, chosen]
-    )
-    means, gram = shares @ columns, (columns.T * shares) @ columns
-    scale = np.sqrt(gram.diagonal()) + 1e-300
-    root = (
-        inverse_root((gram - np.outer(means, means)) / scale / scale[:, None])[0] / scale[:, None]
-    )
-    whitened, center = times(columns, root), means @ root
-    return shares * (1 + row_norms(whitened) - 2 * (whitened @ center) + center @ center)

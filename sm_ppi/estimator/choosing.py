@@ -15,7 +15,7 @@ import pandas as pd
 from sm_ppi.choosing.batch import LabelBatch
 from sm_ppi.choosing.predictors import opinions_of
 from sm_ppi.choosing.variables import Variables, as_numbers, order_by_value
-from sm_ppi.debias.unseen import has_few_values
+from sm_ppi.debias.cells import has_few_values
 from sm_ppi.estimator.function import Estimator, Part, takes_weights
 from sm_ppi.estimator.predictions import mean_formula
 from sm_ppi.estimator.table import as_covariate, gold_names

@@ -55,7 +55,15 @@ def test_the_truth_is_found_in_any_order_of_rows_and_saved(name):
     assert len(file.getvalue()) < 8 * len(data) + 6000  # no column is left
 
 
-@pytest.mark.parametrize("design", [designs.corner, designs.curved_index, designs.age_threshold])
+@pytest.mark.parametrize(
+    "design",
+    [
+        designs.corner,
+        designs.curved_index,
+        designs.age_threshold,
+        designs.saturating_index_and_band,
+    ],
+)
 def test_the_default_stack_removes_steps_and_curved_indexes(design):
     results = draw(design, rows=2000).fit(n_folds=3, **PLAIN)
     assert abs(results.params[0] - 1) < 2.5 * results.bse[0]

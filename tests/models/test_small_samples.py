@@ -58,6 +58,25 @@ def test_symmetric_cells_get_students_interval():
     assert_allclose(found[0], stats.ttest_1samp(y[:5], 0).confidence_interval())
 
 
+@settings(max_examples=10, derandomize=True, deadline=None)
+@given(st.integers(0, 10**6), st.sampled_from(["y ~ 0 + g", "y ~ g", "y ~ C(g, Sum)"]))
+def test_a_skewed_cell_is_as_wide_beside_its_mirror_image_as_alone(seed, formula):
+    y = np.append(np.random.default_rng(seed).exponential(size=25), np.nan)
+    alone = PPIOLS(y, None, np.zeros(26)).fit("labeled")
+    data = pd.DataFrame({"y": np.r_[y, 100 - y], "g": np.repeat(["a", "b"], 26), "f": 0.0})
+    both = PPIOLS.from_formula(formula, data, "f").fit("labeled")
+    errors = y[:-1] - y[:-1].mean()
+    size = np.sum(errors**3) / np.sum(errors**2)
+    assert_allclose(alone.bse**2, errors.var(ddof=1) / 25 + 2.5 * (size / 25) ** 2)
+    assert_allclose(both.get_prediction({"g": ["a", "b"]}).se_mean, alone.bse[0])
+
+
+def test_a_median_in_a_valley_has_the_valleys_density():
+    y = np.repeat([1.0, 2, 3, 4, 5, np.nan], [100, 360, 80, 360, 100, 1])
+    model = PPIQuantReg(np.r_[y, y], np.eye(2).repeat(1001, axis=0), np.zeros(2002))
+    assert_allclose(model.fit("labeled").bse, 0.5 / 1000**0.5 / 0.08, rtol=0.1)
+
+
 @settings(max_examples=15, derandomize=True, deadline=None)
 @given(st.integers(0, 10**6), st.sampled_from([None, {"groups": "firm"}, TWO_WAY]), st.booleans())
 def test_intervals_tests_and_predictions_agree(seed, cov_kwds, is_binary):

@@ -74,7 +74,8 @@ def test_layout_and_refits_are_as_they_were(path):
         )
         reach = results.bse.max() if is_retuned else 1e-9
         np.testing.assert_allclose(now["compare"][method], params, rtol=1e-6, atol=reach)
-    assert now.get("plan", 0) == pytest.approx(then.get("plan", 0), rel=0.1 if is_older else 1e-6)
+    # Format 2's plans pooled the skew of all cells.
+    assert now.get("plan", 0) == pytest.approx(then.get("plan", 0), rel=0.1 if is_older else 1e-3)
 
 
 @pytest.mark.parametrize("path", [p for p in FILES if p.stem == "levels"], ids=label)
