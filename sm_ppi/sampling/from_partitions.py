@@ -33,7 +33,7 @@ from sm_ppi.tables.held import HeldTable
 from sm_ppi.tables.ids import as_codes, lacks_id
 
 MAX_CLUSTERS = 2_000_000
-_FAN_IN = 8  # sums merged by one task
+_FAN_IN = 4  # sums merged by one task, which holds them all
 
 
 @dataclass(frozen=True)

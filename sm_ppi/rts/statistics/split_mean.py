@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from sm_ppi.numerics.linalg import row_norms
 from sm_ppi.rts.source import Source
 from sm_ppi.rts.statistics.base import Evaluator, Imitation, Statistic, settled_size
 from sm_ppi.rts.statistics.splits import random_split, ratio, spread
@@ -47,9 +48,11 @@ class SplitMean(Statistic):
 def _z_scores(
     points: np.ndarray, rows: np.ndarray, n_splits: int, rng: np.random.Generator
 ) -> np.ndarray:
-    sample = points[rows]
+    sample = points.take(rows, axis=0)
     train, test = random_split(len(rows), n_splits, rng)
-    return _studentize(np.array([_direction(sample[half]) for half in train]) @ sample.T, test)
+    # Read in order, a large half comes from memory several times faster.
+    halves = (sample.compress(flags > 0, axis=0) for flags in spread(1.0, train, len(rows)))
+    return _studentize(np.array([_direction(half) for half in halves]) @ sample.T, test)
 
 
 def _direction(half: np.ndarray) -> np.ndarray:
@@ -58,7 +61,7 @@ def _direction(half: np.ndarray) -> np.ndarray:
     gram[np.diag_indices_from(gram)] += ridge
     if len(gram) < scaled.shape[1]:
         return inverse_sizes * (np.linalg.solve(gram, np.ones(len(gram))) @ scaled)
-    return inverse_sizes * np.linalg.solve(gram, scaled.sum(axis=0))
+    return inverse_sizes * np.linalg.solve(gram, np.ones(len(scaled)) @ scaled)
 
 
 def _moments(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
@@ -69,11 +72,9 @@ def _moments(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, fl
     inverse_sizes = ratio(np.ones(1), np.sqrt(np.einsum("ij,ij->j", points, points)), 0.0)
     scaled = points * inverse_sizes
     gram = scaled @ scaled.T if len(scaled) < scaled.shape[1] else scaled.T @ scaled
-    squares = scaled**2
+    squares, lengths = scaled**2, row_norms(scaled)
     off_diagonal = np.vdot(gram, gram) - np.count_nonzero(inverse_sizes)
-    noise = (
-        np.sum(squares.sum(axis=1) ** 2) - np.vdot(squares, squares) - off_diagonal / len(scaled)
-    )
+    noise = lengths @ lengths - np.vdot(squares, squares) - off_diagonal / len(scaled)
     share = np.clip(noise / max(off_diagonal, LEAST_SHARE), LEAST_SHARE, 1 - LEAST_SHARE)
     return scaled, inverse_sizes, gram, share / (1 - share)
 
