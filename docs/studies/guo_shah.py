@@ -13,14 +13,14 @@ from sm_ppi import RTSTest, datasets, rts
 from sm_ppi.rts.calibration import Hypothesis
 
 ALPHA = 0.05
-LEVEL_RUNS = {"mean": 1000, "clusters": 500, "fit": 500, "trial": 500, "groups": 500}
+LEVEL_RUNS = {"mean": 1000, "clusters": 400, "fit": 500, "trial": 500, "groups": 500}
 POWER_RUNS, LEARNER_RUNS = 200, 100
 SIZES = {"n_splits": 20, "n_subsamples": 59}
 # Data sets for each effect, and subsamples.
 CURVE_SIZES = {
-    "mean": (100, 1000),
-    "clusters": (100, 1000),
-    "fit": (40, 1000),
+    "mean": (100, 500),
+    "clusters": (50, 500),
+    "fit": (40, 500),
     "trial": (100, 1000),
 }
 QUICK_SIZES = {"n_splits": 2, "n_subsamples": 19}

@@ -93,6 +93,12 @@ ONE_MODE_SEEN = {
     "Five counts, two components": lambda rng: components(counts(rng), 2),
     "One large count and 20 small, after PCA": lambda rng: components(counts(rng, [12] + 20 * [1])),
     "A count rotated with continuous columns": lambda rng: rotated(mixed(rng), rng),
+    "A large count rotated with 40 continuous columns, 200 rows": lambda rng: rotated(
+        mixed(rng, (20,), 40, 0.3, 200), rng
+    ),
+    "A count and nine continuous columns, four components": lambda rng: components(
+        mixed(rng, n_continuous=9, noise=0.7), 4
+    ),
     "Uniform": flat,
     "Uniform, in 49 columns of noise": partial(flat, noise=0.5, n_columns=50),
     "Ball": lambda rng: datasets.two_balls(rng=rng),
@@ -120,8 +126,14 @@ ONE_MODE_FRESH = {
     "A rating and a log count, rotated with continuous columns": lambda rng: rotated(
         np.column_stack([ratings(rng, 1), np.log1p(counts(rng, [1])), mixed(rng, (), 5, 0.4)]), rng
     ),
-    "A large count rotated with 40 continuous columns, 200 rows": lambda rng: rotated(
-        mixed(rng, (20,), 40, 0.3, 200), rng
+    "A count beside 400 continuous columns, 200 rows": partial(
+        mixed, n_continuous=400, noise=0.1, nobs=200
+    ),
+    "Two dummies and a count with 60 continuous columns, after PCA": lambda rng: components(
+        np.column_stack([rng.integers(2, size=(400, 2)), mixed(rng, (3,), 60, 0.2, 400)])
+    ),
+    "Roots of two counts, rotated with continuous columns": lambda rng: rotated(
+        np.column_stack([np.sqrt(counts(rng, (0.7, 4), 500)), mixed(rng, (), 8, 0.3, 500)]), rng
     ),
     "One large count and 250 rare, after PCA, 200 rows": lambda rng: components(
         counts(rng, [6] + 250 * [0.03], 200)

@@ -32,7 +32,8 @@ class Design(NamedTuple):
 
 
 def hotelling(points):
-    return hotelling_test(points).pvalue if len(points) > points.shape[1] else np.nan
+    is_singular = np.linalg.matrix_rank(points) < points.shape[1]
+    return np.nan if is_singular else hotelling_test(points).pvalue
 
 
 def dip_of_first_component(points):

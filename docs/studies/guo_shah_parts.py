@@ -42,7 +42,7 @@ def no_cells():
 
 
 def no_tied_axes():
-    return patch.object(rounding, "tied_axes", lambda points, hunted: hunted[:0])
+    return patch.object(rounding, "tied_axes", lambda points, hunted: [])
 
 
 def no_common_step():
@@ -74,7 +74,7 @@ TABLES = {
         row(
             "A step in the reference", "A spike at a plateau's edge, 100 rows", flat_reference, 500
         ),
-        row("Ties in a column", "A count beside continuous columns", no_cells, 50),
+        row("Ties in a column", "A count beside 400 continuous columns, 200 rows", no_cells, 50),
         row(
             "A common step", "One large count and 250 rare, after PCA, 200 rows", no_common_step, 50
         ),
@@ -82,7 +82,6 @@ TABLES = {
         row("Repeated rows", "Four 3-point ratings, standardized, after PCA", no_repeats, 50),
     ],
     "borrowing": [
-        row("`Unimodality`'s hunts", "A spike, 200 rows x 20 columns", no_borrowing, 2000),
         row("`GoodnessOfFit`'s fits", "No slopes, 25 covariates, skewed noise", no_borrowing, 100),
         row("`SplitMean`'s moments", "200 sparse columns", no_borrowing, 300),
     ],

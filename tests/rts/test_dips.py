@@ -71,10 +71,10 @@ def test_a_count_is_found_among_continuous_columns_in_any_rotation(n_columns, dt
     hunted = np.eye(n_columns)[0] + rng.normal(0, 0.05 / n_columns**0.5, (5, n_columns))
     hunted = hunted / np.linalg.norm(hunted, axis=1, keepdims=True) @ rotation
     mixed = np.column_stack([rng.poisson(5, 1000), noise[:, 1:]]) @ rotation
-    (axis,) = tied_axes(mixed.astype(dtype).astype(float), hunted)
+    ((axis,),) = tied_axes(mixed.astype(dtype).astype(float), hunted)
     assert abs(axis @ rotation[0]) == pytest.approx(1)
     clusters = (noise + 50 * np.outer(rng.integers(2, size=1000), np.eye(n_columns)[0])) @ rotation
-    assert not len(tied_axes(clusters, hunted))
+    assert not tied_axes(clusters, hunted)
 
 
 def test_cells_meet_on_a_changing_grid_and_stop_short_of_another_cluster():

@@ -39,6 +39,7 @@ ONE_MODE = {
         "One large count and 20 small, after PCA",
         "A count beside continuous columns",
         "A count rotated with continuous columns",
+        "A large count rotated with 40 continuous columns, 200 rows",
     ]
 }
 
@@ -57,6 +58,23 @@ def test_rotating_the_columns_changes_little(draw):
         for each in (points, cases.rotated(points, rng))
     )
     assert first == pytest.approx(second, abs=0.05 if draw is cases.count_clusters else 1e-6)
+
+
+@pytest.mark.parametrize("turn", [lambda points, rng: points, cases.rotated])
+def test_a_factor_of_two_levels_is_no_cluster_however_it_is_coded(turn):
+    def draw(rng):
+        level = rng.integers(2, size=1000)
+        return turn(np.column_stack([level, 1 - level, rng.normal(0, 0.3, (1000, 2))]), rng)
+
+    assert np.mean(split_pvalues(draw, 5) <= 0.05) < 0.1
+
+
+def test_a_few_duplicated_records_hide_no_clusters():
+    def draw(rng):
+        points = cases.normal_clusters(rng, 4, nobs=300, n_columns=4)
+        return np.vstack([points, points[:6]])
+
+    assert np.mean(split_pvalues(draw, 20) <= 0.05) > 0.45
 
 
 def test_subsamples_reproduce_the_spread_of_the_full_sample_mean():

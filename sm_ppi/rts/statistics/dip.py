@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from sm_ppi.learning.subsampling import stream
-from sm_ppi.rts.statistics.splits import ratio, soften
+from sm_ppi.rts.statistics.splits import soften
 
 # The share of a sample in each of three adjacent blocks, from even clusters to rare ones.
 BLOCK_SHARES = 0.2 / 2 ** np.arange(5)
@@ -38,7 +38,7 @@ def dips(samples: np.ndarray) -> np.ndarray:
         edges = sums[block // 2 :] - sums[: -(block // 2)]
         widths = edges[block:] - edges[:-block]
         middle, side = widths[block:-block], np.maximum(widths[: -2 * block], widths[2 * block :])
-        found.append(np.sqrt(block) * (ratio(middle, middle + side, 0.0).max(axis=0) - 0.5))
+        found.append(np.sqrt(block) * ((middle / (middle + side + 1e-300)).max(axis=0) - 0.5))
     return np.column_stack(found)
 
 

@@ -3,34 +3,42 @@
 import numpy as np
 from scipy.spatial.distance import cdist, pdist
 
+from sm_ppi.learning.subsampling import stream
+
 # Normal noise of this many steps leaves no ripple that a dip could show.
 NOISE_PER_STEP = 0.5
-ROWS_COMPARED = 300
-# More repeated rows than this are a sign of a grid, and no accident of bookkeeping.
-FEW_REPEATS = 4
-BLOCK, MOST_ROWS, MOST_COLUMNS = 10, 2000, 300
+ROWS_COMPARED, N_CENTERS = 300, 99
+# More repeated rows than this are a sign of a grid. Below this share it is a fine one, or they are
+# duplicated records, and the noise is less in proportion.
+FEW_REPEATS, COARSE_SHARE = 4, 0.1
+SPARE_PAIRS, MOST_ROWS, MOST_COLUMNS = 10, 2000, 300
 # A fit is exact if it leaves this share of the spread. Chance leaves ten times as much.
 EXACT = 0.01
 
 
 class Grid:
-    """What the distances between whole rows say. Rows within ``same`` must be adjacent."""
+    """What the distances between rows say. Rows within ``same`` of each other must be adjacent."""
 
-    def __init__(self, points: np.ndarray, same: float, rng: np.random.Generator) -> None:
-        repeats = np.append(False, np.abs(np.diff(points, axis=0)).max(axis=1) < same)
-        self.step, self.nearby = common_step(rng.permutation(points)[:ROWS_COMPARED], same), None
+    def __init__(self, points: np.ndarray, same: float, reach: float) -> None:
+        rng, repeats = (
+            stream(0),
+            np.append(False, np.abs(np.diff(points, axis=0)).max(axis=1) < same),
+        )
+        self.step, self.share = common_step(rng.permutation(points)[:ROWS_COMPARED], same), 0.0
         if not self.step and repeats.sum() > FEW_REPEATS:
-            distinct = rng.permutation(points[~repeats])[:ROWS_COMPARED]
-            centers = rng.choice(points[repeats], ROWS_COMPARED)
-            nearest = np.argsort(cdist(centers, distinct))[:, : 2 + len(distinct) // 5]
-            self.nearby = distinct, nearest
+            self.share = min(repeats.mean() / COARSE_SHARE, 1)
+            self.distinct = rng.permutation(points[~repeats])[:ROWS_COMPARED]
+            distances = cdist(self.distinct, rng.choice(points[repeats], N_CENTERS))
+            self.count = min(2 + int(reach * len(distances)), len(distances))
+            self.is_near = 1.0 * (distances.argsort(axis=0).argsort(axis=0) < self.count)
 
     def variance(self, directions: np.ndarray) -> np.ndarray:
-        """Of the noise that hides the grid along each direction."""
-        if not self.nearby:
+        """Of noise that hides the grid: half a step, or the spread of the rows within reach."""
+        if not self.share:
             return (NOISE_PER_STEP * self.step) ** 2 * np.vecdot(directions, directions)
-        distinct, nearest = self.nearby
-        return np.median((directions @ distinct.T)[:, nearest].var(axis=2, ddof=1), axis=1)
+        along = directions @ self.distinct.T
+        squares = along**2 @ self.is_near - (along @ self.is_near) ** 2 / self.count
+        return self.share * np.median(squares, axis=1).clip(0) / max(self.count - 1, 1)
 
 
 def common_step(points: np.ndarray, same: float) -> float:
@@ -44,20 +52,26 @@ def common_step(points: np.ndarray, same: float) -> float:
     return float(np.sqrt(unit)) if fits else 0.0
 
 
-def tied_axes(points: np.ndarray, hunted: np.ndarray) -> np.ndarray:
-    """A basis, in rows, of the directions near the ``hunted`` ones in which rows tie.
+def tied_axes(points: np.ndarray, hunted: np.ndarray) -> list[np.ndarray]:
+    """Bases, in rows, of each direction near the ``hunted`` ones in which rows tie, and of all.
 
-    Near such a direction, the rows of a dense block differ by the tilt alone.
+    Near such a direction, the closest pairs of rows differ by the tilt alone.
     """
     points, width = points[:: len(points) // MOST_ROWS + 1], points.shape[1]
-    n_blocks, axes = width // (BLOCK - 1) + 2, [np.zeros(width)]
-    for start in hunted if width <= MOST_COLUMNS and n_blocks * BLOCK <= len(points) else ():
-        blocks = np.argsort(points @ start)[: len(points) // BLOCK * BLOCK].reshape(-1, BLOCK)
-        densest = points[blocks[np.argsort(np.ptp((points @ start)[blocks], axis=1))[:n_blocks]]]
-        within = np.vstack(densest - densest.mean(axis=1, keepdims=True))
+    # Pairs are a hundredth of the rows apart, so that chance and rounding do not pick them.
+    lag, n_pairs = len(points) // 100 + 1, width + SPARE_PAIRS
+    axes: list[np.ndarray] = []
+    for start in hunted if width <= MOST_COLUMNS and n_pairs + lag <= len(points) else ():
+        ordered = points[np.argsort(points @ start)]
+        differences = ordered[lag:] - ordered[:-lag]
+        within = differences[np.argsort(differences @ start)[:n_pairs]]
         along = within @ start
         axis = start - np.linalg.lstsq(within - np.outer(along, start), along, 1e-6)[0]
         if np.linalg.norm(within @ axis) < EXACT * np.linalg.norm(along):
-            axes.append(axis)
-    _, sizes, basis = np.linalg.svd(axes, full_matrices=False)
-    return basis[sizes > EXACT]
+            axis /= np.linalg.norm(axis)
+            axes += [axis] * all(abs(axis @ other) < 1 - EXACT**2 for other in axes)
+    bases = [axis[None] for axis in axes]
+    if len(axes) > 1:
+        _, sizes, basis = np.linalg.svd(axes, full_matrices=False)
+        bases.append(basis[sizes > EXACT])
+    return bases

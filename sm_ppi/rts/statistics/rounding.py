@@ -5,6 +5,7 @@ import numpy as np
 from sm_ppi.learning.subsampling import stream
 from sm_ppi.rts.statistics.rotated_grid import NOISE_PER_STEP, Grid, tied_axes
 
+REACH = 0.2  # of the distinct rows, which crowd together when components are dropped
 SAME_VALUE = 1e-12
 SAME_MIXED_VALUE = 1e-3  # a fitted axis magnifies the errors of single precision
 # Gaps are rounding error when they are tiny beside the column's width and beside a grid's steps.
@@ -27,19 +28,21 @@ class Blur:
                 self.spread = points.copy() if self.spread is points else self.spread
                 self.spread[:, number] += rng.uniform(-below, above)
                 self.steps[number] = np.median(below + above)
-        self.grid, self.axes = Grid(points, 1e-9, rng), tied_axes(self.spread, hunted)
-        self.is_needed = bool(self.spread is not points or self.grid.step or self.grid.nearby)
-        if len(self.axes):
-            mixed = points @ self.axes.T
+        self.grid, self.mixed_grids = Grid(points, 1e-9, REACH), []
+        for basis in tied_axes(points, hunted):
+            mixed = points @ basis.T
             order = np.lexsort(np.round(mixed.T / SAME_MIXED_VALUE))
-            self.mixed_grid, self.is_needed = Grid(mixed[order], SAME_MIXED_VALUE, rng), True
+            reach = REACH * (len(basis) > 1)  # along one axis, the next value gives the step
+            self.mixed_grids.append((basis, Grid(mixed[order], SAME_MIXED_VALUE, reach)))
+        has_grid = self.grid.step or self.grid.share or self.mixed_grids
+        self.is_needed = bool(self.spread is not points or has_grid)
 
     def noise(self, directions: np.ndarray) -> np.ndarray:
         """The standard deviation of the normal noise along each unit direction."""
         squares = directions**2 @ self.steps**2
         variance = np.maximum(NOISE_PER_STEP**2 * squares, self.grid.variance(directions))
-        if len(self.axes):
-            variance = np.maximum(variance, self.mixed_grid.variance(directions @ self.axes.T))
+        for basis, grid in self.mixed_grids:
+            variance = np.maximum(variance, grid.variance(directions @ basis.T))
         return np.sqrt(variance - squares / 12)  # spreading has added that much
 
 

@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from sm_ppi.rts.statistics.splits import ratio
-
 # Of each iteration: centering, the power method, and Lloyd's.
 N_STEPS = 10
 # In median distances from the center. Or else 2-means spends a cluster on one outlier.
@@ -29,8 +27,8 @@ def two_means_directions(
     since among many columns that vote would drown the others.
     """
     gram = points @ points.T if 2 * points.shape[1] > len(points) else None
-    member, own = subsets.astype(float), np.vecdot(points, points)
-    size = member.sum(axis=1, keepdims=True)
+    member, own = subsets.astype(points.dtype), np.vecdot(points, points)
+    size = member.sum(axis=1, keepdims=True).clip(1)
 
     def positions(weights: np.ndarray) -> np.ndarray:
         """Each subset along the direction ``weights @ points``, centered on its own mean."""
@@ -40,19 +38,20 @@ def two_means_directions(
         along *= member
         return along
 
-    noise = rng.standard_normal(len(points))
+    noise = rng.standard_normal(len(points)).astype(points.dtype)
     along = member * (noise - (member @ noise)[:, None] / size)
     for _ in range(N_STEPS):
         along = positions(_unit(along))
-    midpoint = np.zeros((len(subsets), 1))
+    midpoint = np.zeros_like(size)
     for _ in range(N_STEPS):
         upper = member * (along > midpoint)
         n_upper = upper.sum(axis=1, keepdims=True)
-        first, second = upper / n_upper.clip(1), (member - upper) / (size - n_upper).clip(1)
-        along = positions(first - second)
-        midpoint = np.vecdot(along, first + second)[:, None] / 2
-    return _unit((first - second) @ points)
+        first, second = 1 / np.maximum(n_upper, 1), 1 / np.maximum(size - n_upper, 1)
+        between = upper * (first + second) - member * second
+        along = positions(between)
+        midpoint = np.vecdot(along, upper)[:, None] * (first - second) / 2
+    return _unit((between @ points).astype(float))
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors * ratio(np.ones(1), np.sqrt(np.vecdot(vectors, vectors)), 0.0)[:, None]
+    return vectors / np.sqrt(np.vecdot(vectors, vectors) + 1e-30)[:, None]

@@ -7,9 +7,10 @@ import numpy as np
 
 from sm_ppi.learning.subsampling import stream
 from sm_ppi.rts.source import Source, canonical_order
-from sm_ppi.rts.statistics.base import Evaluator, Finding, Imitation, Statistic, settled_size
+from sm_ppi.rts.statistics.base import Evaluator, Finding, Statistic, settled_size
 from sm_ppi.rts.statistics.dip import REFERENCES, dip_pvalues
 from sm_ppi.rts.statistics.rounding import Blur
+from sm_ppi.rts.statistics.splits import random_split, spread
 from sm_ppi.rts.statistics.two_means import pulled_in, two_means_directions
 
 # Half of them must fill three blocks of two spacings.
@@ -59,7 +60,6 @@ class Unimodality(Statistic):
             width=8,
             if_undefined="Most rows are alike, so 2-means finds nothing.",
             notes=(blurred,) if hunt.blur.is_needed else (),
-            imitate=hunt.imitate,
             find=partial(hunt.find, [str(name) for name in frame.columns], kept),
         )
 
@@ -76,19 +76,18 @@ class DipHunt:
         outward = np.argsort(distances, kind="stable")
         self.points, self.pulled = points[outward], pulled[outward]
         self.places = np.argsort(order[outward])
-        hunted = self._halves(np.arange(len(points)), N_HUNTS_FOR_TIES, stream(0))[1]
+        rng, rows = stream(0), np.arange(len(points))
+        hunted = self._hunt(rows, rng.random((N_HUNTS_FOR_TIES, len(rows))) < 0.5, rng)
         self.blur, self.reference = Blur(self.points, hunted), reference
 
     def pvalues(self, rows: np.ndarray, n_splits: int, rng: np.random.Generator) -> np.ndarray:
-        return self._test(*self._halves(rows, n_splits, rng), rows, range(n_splits), rng)
-
-    def imitate(self, n_splits: int) -> Imitation:
-        """Subsamples borrow their halves and directions from splits of all rows.
-
-        Hunts on a subsample disagree far more than hunts on all rows. Its splits would look too
-        independent, and the test would reject too often.
-        """
-        return partial(self._test, *self._halves(np.arange(len(self.points)), n_splits, stream(0)))
+        hunters, held_out = random_split(len(rows), n_splits, rng)
+        directions = self._hunt(rows, spread(1.0, hunters, len(rows)), rng)
+        along = np.take_along_axis(directions @ self.blur.spread[rows].T, held_out, axis=1)
+        if self.blur.is_needed:
+            along += self.blur.noise(directions)[:, None] * rng.standard_normal(along.shape)
+        along.sort()
+        return np.where(along[:, -1] > along[:, 0], dip_pvalues(along, self.reference), np.nan)
 
     def find(self, columns: list[str], kept: np.ndarray) -> Finding:
         """Each row is projected on a hunt without it, since any cloud splits along its own."""
@@ -104,30 +103,8 @@ class DipHunt:
 
     def _hunt(self, rows: np.ndarray, subsets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         some = slice(None, None, len(rows) // MOST_HUNTERS + 1)
-        return two_means_directions(self.pulled[rows[some]], subsets[:, some], rng)
-
-    def _halves(
-        self, rows: np.ndarray, n_splits: int, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """For each split, which of all rows hunted, and the direction that they found."""
-        hunters = np.zeros((n_splits, len(self.points)), dtype=bool)
-        for flags in hunters:
-            flags[rng.choice(rows, len(rows) // 2, replace=False)] = True
-        return hunters, self._hunt(rows, hunters[:, rows], rng)
-
-    def _test(
-        self,
-        hunters: np.ndarray,
-        directions: np.ndarray,
-        rows: np.ndarray,
-        splits: range,
-        rng: np.random.Generator,
-    ) -> np.ndarray:
-        hunters, directions = hunters[splits.start : splits.stop, rows], directions[splits]
-        # A subsample can hold a few hunters too many. They fill in, to keep the size fixed.
-        held_out = np.argsort(hunters, axis=1, kind="stable")[:, : (len(rows) + 1) // 2]
-        along = np.take_along_axis(directions @ self.blur.spread[rows].T, held_out, axis=1)
-        if self.blur.is_needed:
-            along += self.blur.noise(directions)[:, None] * rng.standard_normal(along.shape)
-        along.sort()
-        return np.where(along[:, -1] > along[:, 0], dip_pvalues(along, self.reference), np.nan)
+        # Subsamples take nearly all of the time, and only give the null its shape.
+        precision = np.float32 if 2 * len(rows) <= len(self.points) else float
+        return two_means_directions(
+            self.pulled[rows[some]].astype(precision), subsets[:, some], rng
+        )
