@@ -66,8 +66,15 @@ unseen_errors <- function(linear, study, changes, mistakes, run) {
     size <- function(cells) {
       ave(h * errors^3, cells, FUN = sum) / (ave(h * errors^2, cells, FUN = sum) + 1e-300)
     }
-    own <- if (max(cells) <= round(sum(shares))) size(cells) else 0
-    skewed <- one_a_cell(effects * pmax(abs(own), abs(size(0 * cells))))
+    sizes <- pooled <- size(0 * cells)
+    if (max(cells) <= round(sum(shares))) {
+      squares <- h * errors^2 + 1e-300
+      means <- ave(study$raw_y, cells) - weighted.mean(ave(study$raw_y, cells), squares)
+      ridge <- 1e-12 * mean((study$raw_y - mean(study$raw_y))^2)
+      slope <- sum(squares * means * errors) / (sum(squares * (means^2 + ridge)) + 1e-300)
+      sizes <- pmax(abs(pooled), abs(size(cells)), abs(pooled + slope * means))
+    }
+    skewed <- one_a_cell(effects * sizes)
   }
   mistaken <- 0 * skewed
   for (mistake in mistakes) {

@@ -7,12 +7,13 @@ study_of <- function(data, design, settings) {
   if (settings$method == "tuned" && length(data$unlabeled$y)) {
     data <- without_gross_predictions(data, is_predicted)
   }
+  raw <- if (is.null(design$raw)) data$gold else design$raw
   study <- c(data, list(
     held = data$proxy, probability = probability, is_selected = !is.null(probability),
     is_clustered = design$is_clustered, ways = lapply(design$ways, `+`, 1),
     has_predicted_outcome = is_predicted[1], has_predicted_column = any(is_predicted[-1]),
     n_units = max(data$gold$unit, data$unlabeled$unit), n_absorbed = 0, inflation = 1,
-    is_constant = is_constant, raw_columns = cbind(data$gold$X, data$gold$Z),
+    is_constant = is_constant, raw_columns = cbind(raw$X, raw$Z), raw_y = raw$y,
     unmet_weight = unmet_weight(data, probability)
   ))
   study$n_clusters <- count_clusters(study, data$gold$unit)

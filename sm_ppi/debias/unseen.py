@@ -74,7 +74,7 @@ class UnseenErrors:
 
         Given the variance of one mistake a cell, ``run`` gives how many come together.
         """
-        skewed = 0.0
+        skewed: Any = 0.0
         if (errors := self.errors(changes)) is not None:
             skewed = self._one_a_cell(self.effects, self._squared_sizes(errors))
         if not mistakes:
@@ -84,11 +84,21 @@ class UnseenErrors:
         return N_UNSEEN * skewed, N_UNSEEN * positive_part(unfaded - skewed)
 
     def _squared_sizes(self, errors: np.ndarray) -> np.ndarray:
-        """The larger of a cell's own and all cells', since opposite skews cancel in the latter."""
-        squares = self.leverages * errors**2
+        """The largest of three estimates, since opposite skews cancel when cells are pooled.
+
+        Near the end of a scale a lucky cell shows no skew, but the trend in the cells' means does.
+        """
+        squares, endog = self.leverages * errors**2, self.raw.endog
         second, third = np.bincount(self.cells, squares), np.bincount(self.cells, squares * errors)
-        own, pooled = third / (second + 1e-300), third.sum() / (second.sum() + 1e-300)
-        return np.maximum(own**2, pooled**2)[self.cells]
+        second += 1e-300
+        pooled = third.sum() / second.sum()
+        if len(second) == 1:
+            return pooled**2
+        means = np.bincount(self.cells, endog) / np.bincount(self.cells)
+        means -= means @ second / second.sum()
+        slope = means @ third / ((means**2 + 1e-12 * endog.var()) @ second + 1e-300)
+        own, trend = third / second, pooled + slope * means
+        return np.maximum(np.maximum(own**2, trend**2), pooled**2)[self.cells]
 
     def _one_a_cell(self, changes: Any, factors: Any = 1.0) -> np.ndarray:
         return (changes.T * (self.shares * factors)) @ changes
