@@ -148,6 +148,13 @@ def three_arms(rng, rows=1000):
     return data.assign(d=np.array(list("abc"))[arm], y=y)
 
 
+def rare_event(rng, rows=1000):
+    """One row in twelve is treated, which raises a risk of about 2% by one percentage point."""
+    data = _controls(rng, rows)
+    d = 1.0 * (rng.random(rows) < 0.08 + 0.04 * data.x1)
+    return data.assign(d=d, y=100.0 * (rng.random(rows) < 0.02 + 0.01 * (data.x1 + d)))
+
+
 def predicted(rng, rows=3000, labels=300, selected=False):
     """The prediction shows half of the effect. Given d and x, it correlates 0.9 with y.
 
@@ -173,6 +180,7 @@ DESIGNS = {
     "Instrument": Design(instrumented, "y ~ [d ~ z]"),
     "Effect on the treated": Design(treated_differ, model={"score": "att"}),
     "Three arms, aipw": Design(three_arms, model={"score": "aipw"}),
+    "A rare event in a small arm": Design(rare_event),
     "Predicted outcome": Design(predicted, model={"predicted": "y_hat"}),
     "Predicted, selected labels, aipw": Design(
         partial(predicted, selected=True),

@@ -12,7 +12,7 @@ from r_compat.sample import require_size, sample_for_r
 from sm_ppi.debias.unseen import possible_mistakes
 from sm_ppi.dml.final_stage import equation_of, final_samples
 from sm_ppi.dml.regression import Regression
-from sm_ppi.dml.sample import Sample
+from sm_ppi.dml.sample import Sample, arms_of
 from sm_ppi.learning.features import Features
 
 
@@ -78,7 +78,7 @@ def _as_ppi_in_r(results: Any, r: dict[str, Any], folds: np.ndarray) -> dict[str
         outcome=model.endog,
         treatment=model.treatment,
         controls=Features(model.controls),
-        arms=np.zeros(results.nobs, int),
+        arms=arms_of(model.treatment, is_factor=len(model.exog_names) > 1),
         weights=model.weights,
         predicted=results.predicted,
         label_prob=results.label_prob,
@@ -92,10 +92,11 @@ def _as_ppi_in_r(results: Any, r: dict[str, Any], folds: np.ndarray) -> dict[str
         role: [{"y": m.endog + shift, "columns": final.gold.exog, "share": m.share} for m in each]
         for role, each in vars(possible_mistakes(equation, raw)).items()
     }
+    as_measured = {"y": raw.gold.endog, "X": raw.gold.exog}
     return call(
         "fit_ppi",
         data=sample_for_r(final),
-        design=design_for_r(final, equation) | {"mistakes": mistakes},
+        design=design_for_r(final, equation) | {"mistakes": mistakes, "raw": as_measured},
         model=model_for_r(equation, results),
         settings=vars(settings) | {"is_adjusted": settings.covariance.is_adjusted},
     )

@@ -49,7 +49,8 @@ def check_variables(variables: Variables, controls: np.ndarray) -> None:
                 f"{name!r} again, up to units. Drop it from the controls."
             )
     if instruments is not None and len(instruments.names) > 1:  # refuses collinear ones by name
-        whitening(instruments.values - instruments.values.mean(axis=0), None, instruments.names)
+        centered = instruments.values - instruments.values.mean(axis=0)
+        whitening(centered, None, instruments.names, rows="complete")
 
 
 def _perfectly_correlated(values: np.ndarray, centered: np.ndarray) -> np.ndarray:

@@ -46,15 +46,16 @@ def final_samples(
 ) -> tuple[PPISample, PPISample]:
     """The regression, and the same with the outcome as measured, as before absorbing effects.
 
-    Only the latter shows that the outcome has few values, and so could hold unseen errors.
+    Only the latter shows that the outcome has few values, and so could hold unseen errors. Its
+    columns are the arms' dummies, since each arm could hold its own.
     """
     weights = sample.final_weights(folds)
-    raw = replace(regression, endog=regression.repeated(sample.outcome))
+    measured = replace(regression, endog=regression.repeated(sample.outcome))
     raw_predicted = None if sample.predicted is None else regression.repeated(sample.predicted)
-    return (
-        as_ppi_sample(sample, regression, predicted, weights),
-        as_ppi_sample(sample, raw, raw_predicted, weights),
-    )
+    raw = as_ppi_sample(sample, measured, raw_predicted, weights)
+    arms = regression.repeated(sample.arms[sample.is_labeled])
+    raw = replace(raw, gold=replace(raw.gold, exog=1.0 * (arms[:, None] == np.unique(arms))))
+    return as_ppi_sample(sample, regression, predicted, weights), raw
 
 
 def first_stage(

@@ -33,6 +33,8 @@ from sm_ppi.sampling.options import Options
 from sm_ppi.sampling.sample import Description
 from sm_ppi.tables.scope import caller_namespace, warn_caller
 
+MANY_EVENTS = 50  # in each arm; with fewer, the plain sandwich covers too seldom
+
 
 class DML(NamedModel):
     """The effect of a treatment, adjusted for controls by double machine learning.
@@ -185,7 +187,8 @@ class DML(NamedModel):
             Subsamples for the calibration; 100 by default. More make the standard error steadier.
         cov_type : {"HC0", "HC3", "cluster"}, optional
             The last two have the PPI models' small-sample method. ``"HC0"`` is the default only
-            for one effect under "partial" or "aipw", with no weights, instruments or prediction.
+            for one effect under "partial" or "aipw", with no weights, instruments or prediction,
+            and only if 50 rows of each arm depart from its commonest outcome.
         cov_kwds : dict, optional
             ``{"groups": ids}``: a column's name, or an array over all rows.
         rng : int or numpy.random.Generator, optional
@@ -232,7 +235,10 @@ class DML(NamedModel):
     def _is_classic(self) -> bool:
         extras = self.instruments, self.weights, self.predicted
         is_one_effect = len(self.exog_names) == 1 and self.score_name != "att"
-        return is_one_effect and all(each is None for each in extras)
+        if not is_one_effect or any(each is not None for each in extras):
+            return False
+        arms = arms_of(self.treatment, is_factor=False)
+        return all(_count_events(self.endog[arms == arm]) >= MANY_EVENTS for arm in np.unique(arms))
 
     def _sample(self, groups: np.ndarray | None) -> Sample:
         features, prediction = Features(self.controls, self._table), self._prediction
@@ -260,6 +266,11 @@ class DML(NamedModel):
         bare = copy.copy(self)
         bare.__dict__ |= dict.fromkeys(["_learners", "_prediction", "_origin", "_table", *names])
         return bare
+
+
+def _count_events(outcome: np.ndarray) -> int:
+    """The rows that depart from the commonest value."""
+    return len(outcome) - int(np.unique(outcome, return_counts=True)[1].max())
 
 
 def _options(weights: Any, predicted: Any, label_prob: Any) -> Options:

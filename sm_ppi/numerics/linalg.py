@@ -94,7 +94,8 @@ def whitening(
             )
         raise ValueError(
             f"{columns[at]!r} is collinear with {', '.join(map(repr, partners[:6]))} on the "
-            f"{rows} rows. Drop one of these terms, or label rows that tell them apart."
+            f"{rows} rows. Drop one of these terms"
+            + (", or label rows that tell them apart." if rows == "labeled" else ".")
         )
     return inverse / norms[:, None]
 

@@ -73,6 +73,15 @@ def test_the_default_stack_removes_steps_and_curved_indexes(design):
     assert results.glance()["rmse.outcome"].item() == pytest.approx(np.sqrt(np.mean(residuals**2)))
 
 
+@pytest.mark.parametrize("score", ["partial", "aipw", "att"])
+def test_an_arm_without_events_is_no_proof_of_an_effect(score):
+    """Of 60 treated rows none has the event, as happens three times in ten at the others' 2%."""
+    rows = np.arange(1000)
+    data = pd.DataFrame({"x": np.sin(rows), "d": rows < 60, "y": (rows >= 100) & (rows < 119)})
+    low, high = fit(data, controls="x", score=score).conf_int().iloc[0]
+    assert high == pytest.approx(3 / 60 - 0.02, abs=0.01) and low < -0.02  # the rule of three
+
+
 def only(*columns):
     return make_pipeline(make_column_transformer(("passthrough", [*columns])), LinearRegression())
 
