@@ -4,23 +4,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from sm_ppi.equations.quantile import Quantile
 from sm_ppi.numerics.linalg import constant_columns
-from sm_ppi.sampling.design import design_of
+from sm_ppi.numerics.rows import Rows
 from sm_ppi.sampling.sample import Sample
 
 GOLDEN = 0.6180339887498949  # its multiples' fractions are as even as any can be
+OFF_GRID = 0.04  # of a step
 
 
-def tied_step(equation: Quantile, sample: Sample) -> float:
-    """The spacing of the outcomes, if they lie on a grid and the fit passes through ties."""
-    gold, values = design_of(sample).gold, np.unique(sample.gold.endog)
+def grid_step(gold: Rows) -> float:
+    """The spacing of the outcomes of a regression, if they lie on a grid."""
+    values = np.unique(gold.endog)
     if not 2 < len(values) < len(gold) or constant_columns(gold.exog).all():
         return 0.0
     gaps = np.diff(values)
     step = float(gaps.min())
-    is_grid = np.abs(gaps / step - np.round(gaps / step)).max() < 1e-4
-    return step if is_grid and equation.count_ties(gold, sample.about) > 0 else 0.0
+    counts = np.round(gaps / step)
+    step = float(gaps.sum() / counts.sum())  # thirds are often stored as 0.33 and 0.67
+    return step if np.abs(gaps / step - counts).max() < OFF_GRID else 0.0
 
 
 def spread(sample: Sample, step: float) -> Sample:

@@ -84,11 +84,12 @@ class Quantile(Equation):
                 return quantiles(source, [level]) / values[0]
         return quantile_fit(source, count, basis, self.q, tilt)
 
-    def count_ties(self, rows: Rows, about: Description) -> int:
-        """How many more rows the fit passes through than it has coefficients."""
+    def count_ties(self, rows: Rows, about: Description, params: np.ndarray | None = None) -> int:
+        """How many more rows than it must their own fit, or ``params``, passes through."""
         with suppress(Infeasible):
-            basis = whitening(rows.exog, rows.weights, about.columns)
-            params = self._params(rows, len(rows), basis)
+            if params is None:
+                basis = whitening(rows.exog, rows.weights, about.columns)
+                params = self._params(rows, len(rows), basis)
             return int(on_the_fit(rows, rows.endog - rows.exog @ params).sum()) - len(params)
         return 0
 

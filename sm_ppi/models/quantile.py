@@ -10,7 +10,7 @@ import numpy as np
 
 from sm_ppi.debias.discrete import Steps, corrected_steps, is_discrete
 from sm_ppi.debias.estimate import Estimate
-from sm_ppi.debias.jitter import spread, tied_step
+from sm_ppi.debias.jitter import grid_step, spread
 from sm_ppi.debias.methods import Method, Tuned
 from sm_ppi.debias.settings import METHODS, Settings
 from sm_ppi.equations.linear import LeastSquares
@@ -19,7 +19,7 @@ from sm_ppi.learning.cross_fitting import Splitting
 from sm_ppi.learning.subsampling import Seed
 from sm_ppi.models.base import PPIModel
 from sm_ppi.results.ppi import PPIResults
-from sm_ppi.sampling.design import Design
+from sm_ppi.sampling.design import Design, design_of
 from sm_ppi.sampling.sample import Sample
 
 _MIN_TAIL = 3
@@ -125,10 +125,17 @@ class PPIQuantReg(PPIModel):
     def solve(
         self, equation: Any, sample: Sample, settings: Settings
     ) -> tuple[PPIResults, Design, Estimate]:
-        step = tied_step(equation, sample) if settings.estimator.uses_gold else 0.0
+        if not settings.estimator.uses_gold:
+            return super().solve(replace(equation, step=0.0), sample, settings)
         # A refit gets the sample that was spread, and the equation that knows its step.
-        kept = equation.step * settings.estimator.uses_gold
-        return super().solve(replace(equation, step=step or kept), spread(sample, step), settings)
+        if equation.step or not (step := grid_step(sample.gold)):
+            return super().solve(equation, sample, settings)
+        if equation.count_ties(design_of(sample).gold, sample.about) <= 0:
+            solved = super().solve(equation, sample, settings)
+            params = solved[0].params  # the correction can move the fit into a heap
+            if equation.count_ties(sample.gold, sample.about, params) <= len(params):
+                return solved
+        return super().solve(replace(equation, step=step), spread(sample, step), settings)
 
     def _results(
         self, equation: Any, design: Design, method: Method, settings: Settings

@@ -71,6 +71,30 @@ def test_a_skewed_cell_is_as_wide_beside_its_mirror_image_as_alone(seed, formula
     assert_allclose(both.get_prediction({"g": ["a", "b"]}).se_mean, alone.bse[0])
 
 
+def test_a_cell_without_skew_of_its_own_takes_the_trend_of_the_others():
+    tail = stats.expon.ppf((np.arange(20) + 0.5) / 20)
+    even = np.linspace(-1, 1, 20)
+    y = np.r_[tail, 1 + tail, 9 - tail, 10 - tail, 9 + even, np.nan]
+    results = PPIOLS(y, np.eye(5)[np.arange(101).clip(0, 99) // 20], np.zeros(101)).fit("labeled")
+    errors = y[:-1].reshape(5, 20) - (means := y[:-1].reshape(5, 20).mean(axis=1))[:, None]
+    second = np.sum(errors**2, axis=1)
+    line = np.polyfit(means, np.sum(errors**3, axis=1) / second, 1, w=second**0.5)
+    expected = even.var(ddof=1) / 20 + 2.5 * (np.polyval(line, 9) / 20) ** 2
+    assert_allclose(results.bse[-1] ** 2, expected)
+
+
+@pytest.mark.parametrize("scale", [lambda y: y, lambda y: np.round(y / 3, 2) * 3])
+def test_ratings_are_spread_if_only_the_corrected_fit_meets_ties(scale):
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=3000)
+    latent = 3.3 + 0.3 * x + rng.normal(size=3000)
+    y, guess = (np.round(v).clip(1, 5) for v in (latent, latent + rng.normal(0, 0.5, 3000)))
+    labels = np.where(np.arange(3000) < 300, scale(y), np.nan)
+    results = PPIQuantReg(labels, sm.add_constant(x), guess).fit()
+    assert results.step == pytest.approx(1, abs=0.01)
+    assert_allclose(results.params, [3.3, 0.3], atol=0.1)
+
+
 def test_a_median_in_a_valley_has_the_valleys_density():
     y = np.repeat([1.0, 2, 3, 4, 5, np.nan], [100, 360, 80, 360, 100, 1])
     model = PPIQuantReg(np.r_[y, y], np.eye(2).repeat(1001, axis=0), np.zeros(2002))
