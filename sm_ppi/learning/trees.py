@@ -14,7 +14,7 @@ RULE_LEAVES = 4
 
 
 class Trees:
-    """LightGBM on one thread, given each value's place among those of the first ``n_train`` rows."""
+    """LightGBM on one thread, given each value's place among those of the training rows."""
 
     def __init__(self, controls: np.ndarray, n_train: int, weights: np.ndarray | None) -> None:
         import lightgbm

@@ -14,7 +14,7 @@ from sm_ppi.numerics.rows import block_slices
 from sm_ppi.results.margins.effects import Response
 from sm_ppi.results.margins.results import MeanResults
 from sm_ppi.results.summaries import with_plain_text
-from sm_ppi.results.terms import factor_levels, term_columns
+from sm_ppi.results.terms import factor_levels, factor_names, term_columns
 
 
 class MultinomialLabels(Labels):
@@ -134,6 +134,14 @@ class MultinomialResults(ClassResults):
         terms = term_columns(self.named(about.regressors).model)
         return {name: [start + j for start in starts for j in at] for name, at in terms.items()}
 
+    def _ranked_terms(self, terms: Any) -> Any:
+        if terms is None:
+            raise ValueError(
+                "each class has coefficients of its own, so name those to rank, as in "
+                f"ranks({self.model.exog_names[-2:]})."
+            )
+        return terms
+
     def t_test_pairwise(
         self, term_name: str, method: str = "hs", alpha: float = 0.05, factor_labels: Any = None
     ) -> Any:
@@ -175,6 +183,12 @@ class MultinomialResults(ClassResults):
 
 class OrderedResults(ClassResults):
     title = "Prediction-powered ordered regression"
+
+    def _ranked_terms(self, terms: Any) -> Any:
+        """Thresholds are not ranked among the slopes."""
+        if terms is not None or list(self._term_columns()) == factor_names(self.model):
+            return terms
+        return self.model.exog_names[: 1 - len(self.model.about.classes)]
 
     def _facts(self) -> dict[str, Any]:
         return super()._facts() | {"Model": f"PPIOrderedModel, {self.equation.distr}"}

@@ -223,6 +223,9 @@ class CoefficientResults(Storable, LikelihoodModelResults):
         _check_alpha(alpha)
         return rank_sets(self, terms, alpha)
 
+    def _ranked_terms(self, terms: Any) -> Any:
+        return terms
+
     def transform(self, function: Callable[[Any], Any]) -> "CoefficientWrapper":
         """Results for a smooth function of the coefficients, by the delta method.
 

@@ -13,7 +13,7 @@ MOST_RANKED = 500
 
 
 def rank_sets(results: Any, terms: Any, alpha: float) -> pd.DataFrame:
-    names, contrasts = _contestants(results, terms)
+    names, contrasts = _contestants(results, results._ranked_terms(terms))
     if len(names) > MOST_RANKED:
         raise ValueError(
             f"ranks compares every pair, of up to {MOST_RANKED} terms; got {len(names):,}. "
@@ -39,7 +39,8 @@ def _contestants(results: Any, terms: Any) -> tuple[list[str], np.ndarray]:
     terms = [terms] if isinstance(terms, str) else list(terms)
     if unknown := [term for term in terms if term not in names]:
         raise ValueError(
-            f"{unknown[0]!r} is not a coefficient. Give a list from {names}, or one factor's name."
+            f"{unknown[0]!r} is not a coefficient. Give a list from {names}"
+            + (f", or one of the factors {factors}." if factors else ".")
         )
     if not terms or len(set(terms)) < len(terms):
         raise ValueError(f"terms must name some coefficients, each once; got {terms}.")

@@ -222,6 +222,8 @@ class SharesResults(PPIResults):
         self, conf_int: bool = True, conf_level: float = 0.95, exponentiate: bool = False
     ) -> pd.DataFrame:
         """A row for each share, with its ``level``, its cell's variables and broom's columns."""
+        if exponentiate:
+            raise ValueError("shares are not logarithms. For odds or ratios, use transform().")
         plain = copy.copy(self)
         plain.degrees = ()  # which spares forming them
         table = super(SharesResults, plain).tidy(conf_int, conf_level, exponentiate)

@@ -187,6 +187,16 @@ def test_a_term_is_tested_in_every_class():
     assert odds.params.item() == pytest.approx(np.exp(results.params["tax"]["x"]))
 
 
+@pytest.mark.parametrize(
+    ("terms", "order"),
+    [("party", ["party[R]"]), ("party + x", ["party[T.R]", "party[T.I]", "x"])],
+)
+def test_thresholds_are_not_ranked(terms, order):
+    ranks = PPIOrderedModel.from_formula(f"stars ~ {terms}", FULL, "stars_hat").fit().ranks()
+    assert len(ranks) == 3
+    assert list(ranks["rank"].nlargest(len(order)).index) == order
+
+
 def test_without_regressors_the_thresholds_are_the_shares():
     shares = FULL["stars"].value_counts(normalize=True).sort_index()
     np.testing.assert_allclose(stars(FULL, "1").fit().predict(FULL[:1]).iloc[0], shares)
@@ -212,6 +222,13 @@ def test_without_regressors_the_thresholds_are_the_shares():
         (
             lambda: topics(FULL.assign(topic=FULL["firm"], topic_hat=FULL["firm"]), "bs(x, df=20)"),
             "limit is 500",
+        ),
+        (lambda: topics().fit().ranks(), r"name those to rank.*topic\[tax\]"),
+        (
+            lambda: (
+                PPIShares.from_formula("topic ~ 1", DATA, "topic_hat").fit().tidy(exponentiate=True)
+            ),
+            "not logarithms",
         ),
         (lambda: topics(absorb="firm"), "only in linear models"),
         (lambda: stars(distr="cloglog"), "'logit' or 'probit'"),
