@@ -14,10 +14,12 @@ import patsy
 from sm_ppi.formula.transforms import BUILTINS, SPLINES
 from sm_ppi.formula.user_objects import INTERPRETER, Packed, opened
 from sm_ppi.tables.columns import as_floats, is_missing, kind_of, require_columns
+from sm_ppi.tables.ids import as_exact_integers, too_long_for_floats
 from sm_ppi.tables.scope import caller_namespace
 
 _REDUCTIONS = {"mean", "median", "std", "var", "min", "max", "sum", "quantile", "percentile"}
 _NEED_TYPES = {"astype", "map", "apply", "replace"}
+_MATCHES_VALUES = re.compile(r"[=!]=|\b(isin|eq|ne)\(")
 _HANDLE_MISSING = {"fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num"}
 _FROM_R = {
     "poly": "Write x + I(x**2), or bs(x, df=3).",
@@ -104,6 +106,9 @@ class Expression:
     def _operand(self, column: pd.Series, name: str) -> pd.Series:
         """Numbers as float64, since small integers overflow and booleans add like sets."""
         kind = kind_of(column)
+        may_be_ids = kind == "integer" and (self.keeps_types or _MATCHES_VALUES.search(self.source))
+        if may_be_ids and too_long_for_floats(column):
+            return as_exact_integers(column)
         if kind in ("bool", "integer") and self.keeps_types and not is_missing(column).any():
             return column.astype(bool if kind == "bool" else "int64")
         if kind in ("bool", "integer", "float"):

@@ -19,6 +19,7 @@ from sm_ppi.tables.columns import (
     require_width,
 )
 from sm_ppi.tables.containers import MAX_COLUMNS, unwrap
+from sm_ppi.tables.ids import refuse_rounded_ids
 
 CategoricalBox = type(C([]))  # patsy has no public way to read what C() returns
 _ROWS_RETRIED = 20  # at each end of the data, to see whether a term looks at other rows
@@ -77,6 +78,7 @@ class Factor(Expression):
                 f"{self.code!r} holds lists or the like. Give one value a row."
             ) from None
         self.require_few_levels(seen)
+        refuse_rounded_ids(seen, self.code)
         if levels is None and kind_of(column) == "bool":
             levels = [False, True]
         order = column.cat.categories.tolist() if kind_of(column) == "category" else None

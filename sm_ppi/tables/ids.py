@@ -59,13 +59,28 @@ def _type_of(value: Any) -> str:
     return "number" if isinstance(value, Number) else type(value).__name__
 
 
-def _require_comparable(distinct: pd.Index, name: str) -> None:
-    """Refuse IDs of which one could be held in two ways, or two in one way."""
-    if distinct.dtype.kind == "f" and (abs(distinct) >= _LARGEST_EXACT_FLOAT).any():
+def too_long_for_floats(numbers: pd.Series | pd.Index) -> bool:
+    sizes = np.abs(numbers.dropna().to_numpy(dtype=float))
+    return bool(sizes.max(initial=0) >= _LARGEST_EXACT_FLOAT)
+
+
+def as_exact_integers(column: pd.Series) -> pd.Series:
+    """NumPy's integers where they hold the column, and else Python's, with NaN for a gap."""
+    exact, is_gap = column.astype(object), is_missing(column)
+    return exact.mask(is_gap, np.nan) if is_gap.any() else exact.infer_objects()
+
+
+def refuse_rounded_ids(distinct: pd.Index, name: str) -> None:
+    if distinct.dtype.kind == "f" and too_long_for_floats(distinct):
         raise ValueError(
             f"the IDs in {name!r} are floats too long to be exact, so groups may have merged. "
             "Read the column as text or as integers."
         )
+
+
+def _require_comparable(distinct: pd.Index, name: str) -> None:
+    """Refuse IDs of which one could be held in two ways, or two in one way."""
+    refuse_rounded_ids(distinct, name)
     if distinct.dtype.kind in "biufmM":
         return
     values = distinct.tolist()

@@ -52,6 +52,33 @@ def test_any_storage_gives_the_same_fit(how, formula):
     pd.testing.assert_frame_equal(data, before)
 
 
+@pytest.mark.parametrize("has_gaps", [False, True])
+@pytest.mark.parametrize(
+    ("first", "dtype"),
+    [(2**60, "Int64"), (-(2**60), "int64[pyarrow]"), (2**63, "UInt64"), (2**70, object)],
+)
+def test_long_integer_ids_stay_apart(first, dtype, has_gaps):
+    short = DATA.assign(id=np.arange(len(DATA)) % 3).astype({"id": "Int64"})
+    short["id"] = short["id"].mask(has_gaps & (short["w"] > 1.5))
+    ids = [None if pd.isna(code) else first + int(code) for code in short["id"]]
+    long = short.assign(id=pd.Series(ids, index=short.index, dtype=dtype))
+    for term in ["C(id)", "I(id == {})", "I(id.isin([{}]))"]:
+        found, expected = (
+            fit(data, "yes ~ " + term.format(second))
+            for data, second in [(long, first + 1), (short, 1)]
+        )
+        np.testing.assert_allclose(found.params, expected.params)
+        rows = short["id"].dropna().index[:6]
+        np.testing.assert_allclose(found.predict(long.loc[rows]), expected.predict(short.loc[rows]))
+    assert fit(long, "yes ~ C(id)").params.index[1] == f"C(id)[T.{first + 1}]"
+
+
+def test_a_factor_of_floats_that_may_have_merged_is_refused():
+    data = DATA.assign(id=2.0**53 + np.arange(len(DATA)) % 4)
+    with pytest.raises(ValueError, match=r"C\(id\).*too long to be exact"):
+        fit(data, "yes ~ C(id)")
+
+
 @settings(max_examples=15, deadline=None, derandomize=True, database=None)
 @given(
     st.sampled_from([(1.7e9, 3600), (1.7e9, 100), (1.7e18, 1e15), (0, 1e-14), (0, 1e14)]),
