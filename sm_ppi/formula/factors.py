@@ -78,7 +78,8 @@ class Factor(Expression):
                 f"{self.code!r} holds lists or the like. Give one value a row."
             ) from None
         self.require_few_levels(seen)
-        refuse_rounded_ids(seen, self.code)
+        if seen.dtype.kind == "f":  # IDs are all long, where other numbers have a few large ones
+            refuse_rounded_ids(abs(seen).sort_values()[:1], self.code)
         if levels is None and kind_of(column) == "bool":
             levels = [False, True]
         order = column.cat.categories.tolist() if kind_of(column) == "category" else None
