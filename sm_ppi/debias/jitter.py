@@ -10,16 +10,25 @@ from sm_ppi.sampling.sample import Sample
 
 GOLDEN = 0.6180339887498949  # its multiples' fractions are as even as any can be
 OFF_GRID = 0.04  # of a step
+STRAY_SHARE = 0.05  # of the labels that lack the commonest value
 
 
 def grid_step(gold: Rows) -> float:
-    """The spacing of the outcomes of a regression, if they lie on a grid."""
-    values = np.unique(gold.endog)
+    """The spacing of the outcomes of a regression, if they lie on a grid.
+
+    A few strays, such as an averaged rating, must not set the step and so change the estimand.
+    """
+    values, counts = np.unique(gold.endog, return_counts=True)
     if not 2 < len(values) < len(gold) or constant_columns(gold.exog).all():
         return 0.0
+    rising = np.sort(counts)
+    n_strays = np.sum(np.cumsum(rising[:-3]) <= STRAY_SHARE * rising[:-1].sum())
+    return _spacing(values[counts >= rising[n_strays]]) or _spacing(values)
+
+
+def _spacing(values: np.ndarray) -> float:
     gaps = np.diff(values)
-    step = float(gaps.min())
-    counts = np.round(gaps / step)
+    counts = np.round(gaps / gaps.min())
     step = float(gaps.sum() / counts.sum())  # thirds are often stored as 0.33 and 0.67
     return step if np.abs(gaps / step - counts).max() < OFF_GRID else 0.0
 

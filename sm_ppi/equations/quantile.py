@@ -188,16 +188,18 @@ class Quantile(Equation):
             errors, design = rows.endog - rows.exog @ params, rows.exog @ basis
             kernel = rows.weighted(np.exp(-0.5 * (errors / bandwidth) ** 2))
             # The fit passes through as many rows as it has coefficients, whatever the density.
-            kernel[on_the_fit(rows, errors, size)] /= 2
+            kernel[is_on := on_the_fit(rows, errors, size)] /= 2
             gram = rows.weighted(design.T) @ design
             levels = np.abs(rows.endog).sum() / count
-            return gram, design.T * kernel @ design, rows.masses.sum(), kernel.sum(), levels
+            slope = design.T * kernel @ design
+            return gram, slope, rows.masses.sum(), kernel.sum(), levels, is_on.sum()
 
-        gram, slope, mass, kernel_mass, level = sum_blocks(source, of_block)
+        gram, slope, mass, kernel_mass, level, n_on = sum_blocks(source, of_block)
         share, forced = min(share, 0.9 * q, 0.9 * (1 - q)), (len(params) - 1) / count
         share = max(share, forced)
         low, high = quantiles(residuals, [q - share, q + share])
-        if not high - low > 1e-7 * size + 1e-13 * level:
+        is_heap = n_on - len(params) > share * count  # it fills half of the window
+        if is_heap or not high - low > 1e-7 * size + 1e-13 * level:
             raise ValueError(
                 "the values that this method fits have heavy ties at this quantile, so they have "
                 "no density there and no valid SE. If they are predictions, use method='tuned'."

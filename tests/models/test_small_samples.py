@@ -95,6 +95,42 @@ def test_ratings_are_spread_if_only_the_corrected_fit_meets_ties(scale):
     assert_allclose(results.params, [3.3, 0.3], atol=0.1)
 
 
+def stars_by_group(n_rows, n_labeled):
+    rng = np.random.default_rng(0)
+    group = rng.integers(2, size=n_rows)
+    latent = 3.3 + 0.4 * group + rng.normal(size=n_rows)
+    y, guess = (np.round(v).clip(1, 5) for v in (latent, latent + rng.normal(0, 0.3, n_rows)))
+    return np.where(np.arange(n_rows) < n_labeled, y, np.nan), sm.add_constant(group), guess
+
+
+@pytest.mark.parametrize("strays", [[4.5], [4.9], [4.37, 4.5, 4.5, 4.75]])
+def test_stray_ratings_do_not_change_the_estimand(strays):
+    y, exog, guess = stars_by_group(5000, 1000)
+    whole = PPIQuantReg(y.copy(), exog, guess).fit()
+    y[np.flatnonzero(y == 5)[: len(strays)]] = strays
+    results = PPIQuantReg(y, exog, guess).fit()
+    assert results.step == 1
+    assert_allclose(results.params, whole.params, atol=0.01)
+
+
+def test_half_stars_are_a_grid_of_their_own():
+    y, exog, guess = stars_by_group(5000, 1000)
+    assert PPIQuantReg(y - 0.5 * (np.arange(5000) % 4 == 0), exog, guess).fit().step == 0.5
+
+
+@pytest.mark.parametrize("n_rows", [300, 1000, 4000])
+def test_a_naive_fit_in_a_heap_is_refused_at_any_size(n_rows):
+    with pytest.raises(ValueError, match="heavy ties"):
+        PPIQuantReg(*stars_by_group(n_rows, 100)).fit("naive")
+
+
+def test_a_transform_keeps_the_error_of_a_quantile_whose_interval_is_one_value():
+    y, _, guess = stars_by_group(5000, 1000)
+    results = PPIQuantReg(y, np.ones(5000), guess).fit(q=0.35)
+    assert np.ptp(results.conf_int()) == 0
+    assert_allclose(results.transform(lambda b: 2 * b).bse, 2 * results.bse)
+
+
 def test_a_median_in_a_valley_has_the_valleys_density():
     y = np.repeat([1.0, 2, 3, 4, 5, np.nan], [100, 360, 80, 360, 100, 1])
     model = PPIQuantReg(np.r_[y, y], np.eye(2).repeat(1001, axis=0), np.zeros(2002))
