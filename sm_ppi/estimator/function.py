@@ -182,6 +182,17 @@ class Estimator:
                 "would bias it. Use them, as np.average does."
             )
 
+    def require_any_order(self, gold: Part, spread: np.ndarray, rng: np.random.Generator) -> None:
+        """A seeded split inside it may move a number by about its ``spread``, but not further."""
+        shuffled = [self.attempt(gold.take(rng.permutation(len(gold))))[0] for _ in range(_PROBES)]
+        moves = np.sqrt(np.mean(np.nan_to_num(shuffled - self.values) ** 2, axis=0))
+        if found := np.array(self.names)[(moves > _FAR * spread) & (spread > 0)].tolist():
+            raise ValueError(
+                f"{found[:5]} depends on the order of the rows, which resampling does not keep. "
+                "Return a Series or dict, not a list in the order of unique(); compute any lag as "
+                "a column beforehand."
+            )
+
     def require_any_size(
         self, gap: np.ndarray, spread: np.ndarray, at_random: Callable[[], np.ndarray]
     ) -> None:

@@ -213,6 +213,7 @@ class PPIEstimator:
         values = resampler.run(n_boot, n_jobs, progress)
         replicates = replicates_of(values, resampler, gap, len(key))
         is_smooth = replicates.varies & (replicates.step_errors == 0)
+        estimator.require_any_order(gold, replicates.scale * is_smooth, rng)
         estimator.require_averaging(gold, replicates.scale * is_smooth, rng)
 
         def gap_at_random() -> np.ndarray:

@@ -181,6 +181,11 @@ GAPPED = FEW.assign(x=FEW["x"].mask(FEW.index == 900), w=np.exp(FEW["x"] / 4))
 SITES = FEW.assign(site=np.where(FEW.index == 900, "oslo", "rome"))
 REFUSED = {
     "changes when every row is repeated": {"estimator": lambda rows: rows["y"].sum()},
+    "depends on the order": {"estimator": lambda rows: rows["y"].autocorr()},
+    "order of unique": {
+        "estimator": lambda rows: [rows["y"][rows["g"] == g].mean() for g in rows["g"].unique()],
+        "data": FEW.assign(g=np.digitize(FEW["x"], [-0.4, 0.4])),
+    },
     "cannot take weights": {"estimator": median, "data": GAPPED, "weights": "w"},
     "not depend on them": {"estimator": lambda r, **_: mean(r), "data": GAPPED, "weights": "w"},
     "two answers": {"estimator": lambda rows: mean(rows.sample(30))},
@@ -201,6 +206,11 @@ REFUSED = {
 def test_what_would_be_wrong_is_refused(message):
     with pytest.raises(ValueError, match=message):
         fit(**REFUSED[message])
+
+
+def test_a_seeded_split_is_no_dependence_on_order():
+    results = fit(estimator=lambda rows: mean(rows.sample(frac=0.8, random_state=0)))
+    assert abs(results.params.iloc[0] - fit().params.iloc[0]) < 2 * results.bse.iloc[0]
 
 
 def test_a_column_that_is_not_read_is_not_checked():
