@@ -206,14 +206,14 @@ def bonus_peer(n_repeats):
     return doubleml.DoubleMLPLR(data, *forests, n_folds=5, n_rep=n_repeats)
 
 
-def bonus_table():
-    forests = bonus_peer(n_repeats=2)
+def bonus_table(study):
+    forests = bonus_peer(n_repeats=1 if study.quick else 30)
     quiet_fit(bonus_model(), **ONE_CROSS_FIT)  # so that no import is timed
     start = time.process_time()
     fit = bonus_model().fit(rng=0, progress=False)
     middle = time.process_time()
     quiet_fit(forests)
-    ours, peer = middle - start, 15 * (time.process_time() - middle)
+    ours, peer = middle - start, time.process_time() - middle
     row = {
         "Estimate": f"{fit.params.iloc[0]:.4f}",
         "SE": f"{fit.bse.iloc[0]:.4f}",
@@ -238,7 +238,7 @@ def main(argv=None):
         elif name == "designs":
             study.table(name, pd.DataFrame([design_row(study, each) for each in designs.DESIGNS]))
         elif REAL_DATA:
-            study.table(name, bonus_table())
+            study.table(name, bonus_table(study))
         else:
             print(f"No {name} table: set SM_PPI_DATA to the folder that holds penn_bonus.csv.")
 

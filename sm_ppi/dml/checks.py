@@ -94,6 +94,11 @@ def coded_treatment(treatment: Columns, score: str, instruments: Columns | None)
             "Keep two arms, make it a factor with C() if each value is an arm, or use "
             "score='partial'."
         )
+    if name.startswith("C(") and np.ptp(values) != 1:
+        raise ValueError(
+            f"score={score!r} sets one arm against the other, which the contrast {name!r} does "
+            "not. Write it as d or C(d)."
+        )
     return (values[:, 0] == values.max()).astype(float)
 
 
@@ -138,6 +143,8 @@ def check_enough_rows(sample: Sample, name: str, n_folds: int, calibrated: bool)
         )
     if (scarcest := min(sample.units_in_each_arm(labeled=True))) < n_hands:
         does = "has an arm that is" if sample.arms.max() > 1 else "departs from its usual value"
+        if sample.predicted is not None:
+            way_out = "Label more rows of that arm."
         raise ValueError(
             f"the treatment {name!r} {does} in only {scarcest} {kind}{sample.noun}, but "
             f"{task} need {n_hands} for no fold to be left without one. {way_out}"

@@ -11,7 +11,7 @@ from sm_ppi.dml.diagnostics import RoleFit, rival_range, role_fits
 from sm_ppi.dml.final_stage import final_estimate, first_stage
 from sm_ppi.dml.overlap import check_overlap
 from sm_ppi.dml.sample import Sample
-from sm_ppi.dml.subsamples import SubsampleFit, fit_round, subsample_size
+from sm_ppi.dml.subsamples import SubsampleFit, fit_round, subsample_size, with_pooled_errors
 from sm_ppi.learning.runner import run_tasks
 from sm_ppi.learning.subsampling import Round, plan_rounds, stream
 from sm_ppi.numerics.degrees import DegreesOfFreedom
@@ -26,6 +26,7 @@ class Problem:
     covariance: Covariance
     names: list[str]  # of the treatment's columns, then of the instruments
     seed: int
+    pools_errors: bool  # of the subsamples
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,8 @@ def estimate(
 
     splits = [each for each in done if isinstance(each, Repeat)]
     subsamples = [fit for each in done if isinstance(each, list) for fit in each]
+    if problem.pools_errors and subsamples:
+        subsamples = with_pooled_errors(subsamples)
     fits = [each.fit for each in splits]
     calibration = Calibration.of(fits, subsamples, size, sample.noun) if rounds else None
     n_used = len(splits[0].params) if sample.groups is None else 1

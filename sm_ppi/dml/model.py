@@ -224,6 +224,7 @@ class DML(NamedModel):
             settings.covariance,
             [*self.exog_names, *self.instrument_names],
             resolve_seed(rng),
+            pools_errors=settings.covariance.is_jackknife and self._has_rare_events,
         )
         estimation = estimate(problem, n_repeats, n_subsamples, n_jobs, progress)
         results = DMLResults(self, problem, settings, estimation)
@@ -237,8 +238,17 @@ class DML(NamedModel):
         is_one_effect = len(self.exog_names) == 1 and self.score_name != "att"
         if not is_one_effect or any(each is not None for each in extras):
             return False
-        arms = arms_of(self.treatment, is_factor=False)
-        return all(_count_events(self.endog[arms == arm]) >= MANY_EVENTS for arm in np.unique(arms))
+        return all(_count_events(outcome) >= MANY_EVENTS for outcome in self._outcomes_by_arm())
+
+    @property
+    def _has_rare_events(self) -> bool:
+        outcomes = self._outcomes_by_arm()
+        return any(_count_events(each) < min(MANY_EVENTS, len(each) / 2) for each in outcomes)
+
+    def _outcomes_by_arm(self) -> list[np.ndarray]:
+        arms = arms_of(self.treatment, is_factor=len(self.exog_names) > 1)
+        is_labeled = ~np.isnan(self.endog)
+        return [self.endog[is_labeled & (arms == arm)] for arm in np.unique(arms[is_labeled])]
 
     def _sample(self, groups: np.ndarray | None) -> Sample:
         features, prediction = Features(self.controls, self._table), self._prediction

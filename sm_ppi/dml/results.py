@@ -14,6 +14,7 @@ from sm_ppi.dml.overlap import clipped_share, leverage_warning, overlap_warning
 from sm_ppi.dml.scores import DoublyRobust, PartiallyLinear
 from sm_ppi.numerics.linalg import psd_root
 from sm_ppi.results.coefficients import CoefficientResults, CoefficientWrapper
+from sm_ppi.results.ranking import Contestants
 from sm_ppi.results.summaries import with_plain_text
 
 if TYPE_CHECKING:
@@ -187,6 +188,14 @@ class DMLResults(CoefficientResults):
             "SD from splitting": _or_unknown(self.split_sd),
             "Seed": str(self.seed),
         }
+
+    def _contestants(self, terms: Any) -> Contestants:
+        """Several effects are those of a factor's arms against a base, which is ranked too."""
+        names = self.model.exog_names
+        is_factor = terms is None or (isinstance(terms, str) and names[0].startswith(f"{terms}["))
+        if len(names) == 1 or not is_factor:
+            return super()._contestants(terms)
+        return ["base arm", *names], np.eye(len(names) + 1, len(names), k=-1)
 
     def _extra_columns(self) -> dict[str, Any]:
         own = {"uncorrected SE": self.bse_uncorrected} if len(self.params) > 1 else {}

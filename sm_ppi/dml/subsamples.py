@@ -1,6 +1,6 @@
 """Cross-fits on disjoint subsamples, which behave as independent smaller studies."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -63,3 +63,9 @@ def fit_round(sample: Sample, recipe: Recipe, plan: Round) -> list[SubsampleFit]
             variance *= len(units) / (len(units) - 3)
         fits.append(SubsampleFit(plan.number, units, fit, np.sqrt(variance), change))
     return fits
+
+
+def with_pooled_errors(fits: list[SubsampleFit]) -> list[SubsampleFit]:
+    """With few events a subsample's own SE is wild, which the small-sample method allows for."""
+    pooled = float(np.sqrt(np.mean([each.bse**2 for each in fits])))
+    return [replace(each, bse=pooled) for each in fits]

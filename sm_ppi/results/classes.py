@@ -13,6 +13,7 @@ from sm_ppi.formula.names import Labels
 from sm_ppi.numerics.rows import block_slices
 from sm_ppi.results.margins.effects import Response
 from sm_ppi.results.margins.results import MeanResults
+from sm_ppi.results.ranking import Contestants
 from sm_ppi.results.summaries import with_plain_text
 from sm_ppi.results.terms import factor_levels, factor_names, term_columns
 
@@ -134,13 +135,13 @@ class MultinomialResults(ClassResults):
         terms = term_columns(self.named(about.regressors).model)
         return {name: [start + j for start in starts for j in at] for name, at in terms.items()}
 
-    def _ranked_terms(self, terms: Any) -> Any:
+    def _contestants(self, terms: Any) -> Contestants:
         if terms is None:
             raise ValueError(
                 "each class has coefficients of its own, so name those to rank, as in "
                 f"ranks({self.model.exog_names[-2:]})."
             )
-        return terms
+        return super()._contestants(terms)
 
     def t_test_pairwise(
         self, term_name: str, method: str = "hs", alpha: float = 0.05, factor_labels: Any = None
@@ -184,11 +185,11 @@ class MultinomialResults(ClassResults):
 class OrderedResults(ClassResults):
     title = "Prediction-powered ordered regression"
 
-    def _ranked_terms(self, terms: Any) -> Any:
+    def _contestants(self, terms: Any) -> Contestants:
         """Thresholds are not ranked among the slopes."""
-        if terms is not None or list(self._term_columns()) == factor_names(self.model):
-            return terms
-        return self.model.exog_names[: 1 - len(self.model.about.classes)]
+        if terms is None and list(self._term_columns()) != factor_names(self.model):
+            terms = self.model.exog_names[: 1 - len(self.model.about.classes)]
+        return super()._contestants(terms)
 
     def _facts(self) -> dict[str, Any]:
         return super()._facts() | {"Model": f"PPIOrderedModel, {self.equation.distr}"}

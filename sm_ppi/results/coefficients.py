@@ -18,7 +18,7 @@ from statsmodels.stats.contrast import ContrastResults
 from sm_ppi.formula.names import Labels, NamedModel
 from sm_ppi.numerics.degrees import DegreesOfFreedom
 from sm_ppi.results.delta import NamedArray, Transformation
-from sm_ppi.results.ranking import rank_sets
+from sm_ppi.results.ranking import Contestants, contestants, rank_sets
 from sm_ppi.results.simultaneous import shared_alpha
 from sm_ppi.results.summaries import Summary, Summary2, with_plain_text
 from sm_ppi.results.terms import pairwise_tests, term_columns, term_tests
@@ -223,8 +223,8 @@ class CoefficientResults(Storable, LikelihoodModelResults):
         _check_alpha(alpha)
         return rank_sets(self, terms, alpha)
 
-    def _ranked_terms(self, terms: Any) -> Any:
-        return terms
+    def _contestants(self, terms: Any) -> Contestants:
+        return contestants(self.model, terms)
 
     def transform(self, function: Callable[[Any], Any]) -> "CoefficientWrapper":
         """Results for a smooth function of the coefficients, by the delta method.
@@ -389,7 +389,10 @@ def _transformed(
     change, errors = Transformation(of_flat, params), np.sqrt(fit.cov_params_default.diagonal())
     is_bounded = np.isfinite(fit.root).all()
     if fit._is_discrete and is_bounded:
-        gradient = change.secant(fit.conf_int()[0], (fit._critical_value(0.05) * errors)[0])
+        ends, (margin,) = fit.conf_int()[0], fit._critical_value(0.05) * errors
+        gradient = change.secant(
+            ends if np.ptp(ends) else ends + np.array([-margin, margin]), margin
+        )
     else:
         gradient = change.tangent(errors)
     if undefined := names[~np.isfinite(np.c_[values, gradient]).all(axis=1)].tolist():

@@ -85,6 +85,7 @@ class Transformation:
 
     def has_steps(self, gradient: np.ndarray, errors: np.ndarray) -> np.ndarray:
         """Whether each value is rounded, or jumps or turns sharply at the estimates."""
+        errors = np.nan_to_num(errors, posinf=0)  # as of a cell without labels
         change = np.linalg.norm((self.tangent(errors, _LONGER) - gradient) * errors, axis=1)
         values = self.at(self.params)
         noise = _ROUNDING * np.abs(values)

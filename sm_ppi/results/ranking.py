@@ -10,10 +10,11 @@ from sm_ppi.results.simultaneous import is_simulated, shared_tail, sidak, symmet
 from sm_ppi.results.terms import factor_levels, factor_names, term_columns
 
 MOST_RANKED = 500
+Contestants = tuple[list[str], np.ndarray]  # names, and the contrast that gives each one's value
 
 
 def rank_sets(results: Any, terms: Any, alpha: float) -> pd.DataFrame:
-    names, contrasts = _contestants(results, results._ranked_terms(terms))
+    names, contrasts = results._contestants(terms)
     if len(names) > MOST_RANKED:
         raise ValueError(
             f"ranks compares every pair, of up to {MOST_RANKED} terms; got {len(names):,}. "
@@ -26,15 +27,15 @@ def rank_sets(results: Any, terms: Any, alpha: float) -> pd.DataFrame:
     return pd.DataFrame(table, index=names)
 
 
-def _contestants(results: Any, terms: Any) -> tuple[list[str], np.ndarray]:
-    names, factors = list(results.model.exog_names), factor_names(results.model)
+def contestants(model: Any, terms: Any) -> Contestants:
+    names, factors = list(model.exog_names), factor_names(model)
     if terms is None:
-        others = [term for term in term_columns(results.model) if term != "Intercept"]
+        others = [term for term in term_columns(model) if term != "Intercept"]
         is_one_factor = len(others) == 1 and others == factors
         constants = ("Intercept", "const") if len(names) > 1 else ()
         terms = factors[0] if is_one_factor else [name for name in names if name not in constants]
     if isinstance(terms, str) and terms in factors:
-        levels, contrasts = factor_levels(results.model, terms)
+        levels, contrasts = factor_levels(model, terms)
         return [f"{terms}[{level}]" for level in levels], contrasts
     terms = [terms] if isinstance(terms, str) else list(terms)
     if unknown := [term for term in terms if term not in names]:

@@ -82,6 +82,28 @@ def test_an_arm_without_events_is_no_proof_of_an_effect(score):
     assert high == pytest.approx(3 / 60 - 0.02, abs=0.01) and low < -0.02  # the rule of three
 
 
+def test_calibration_does_not_count_the_noise_of_rare_events_again():
+    """Least squares on 600 rows leaves the folds nearly independent, whatever the events."""
+    rows = np.arange(600)
+    data = pd.DataFrame({"x": np.sin(rows), "d": rows < 28, "y": (rows >= 26) & (rows < 49)})
+    model = DML.from_formula("y ~ d", data, "x", (LINEAR, LogisticRegression()), score="aipw")
+    results = model.fit(n_repeats=1, n_subsamples=30, rng=0)
+    assert results.bse.iloc[0] < 1.25 * results.bse_uncorrected.iloc[0]
+
+
+def test_the_base_arm_is_ranked_with_the_others():
+    data = draw(designs.three_arms)
+    data["y"] += data["d"].map({"a": 6, "b": 9, "c": 0}).astype(float)
+    results = fit(data)
+    expected = {"base arm": [2, 2, 2], "d[T.b]": [1, 1, 1], "d[T.c]": [3, 3, 3]}
+    assert results.ranks().T.to_dict("list") == results.ranks("d").T.to_dict("list") == expected
+
+
+def test_a_contrast_that_is_not_the_arms_difference_is_refused():
+    with pytest.raises(ValueError, match=r"contrast 'C\(d, Sum\)"):
+        fit(draw(designs.treated_differ), "y ~ C(d, Sum)", score="aipw")
+
+
 def only(*columns):
     return make_pipeline(make_column_transformer(("passthrough", [*columns])), LinearRegression())
 
