@@ -99,6 +99,10 @@ ONE_MODE_SEEN = {
     "A count and nine continuous columns, four components": lambda rng: components(
         mixed(rng, n_continuous=9, noise=0.7), 4
     ),
+    "Twenty ratings, five components": lambda rng: components(ratings(rng, 20), 5),
+    "Roots of two counts, rotated with continuous columns": lambda rng: rotated(
+        np.column_stack([np.sqrt(counts(rng, (0.7, 4), 500)), mixed(rng, (), 8, 0.3, 500)]), rng
+    ),
     "Uniform": flat,
     "Uniform, in 49 columns of noise": partial(flat, noise=0.5, n_columns=50),
     "Ball": lambda rng: datasets.two_balls(rng=rng),
@@ -132,11 +136,26 @@ ONE_MODE_FRESH = {
     "Two dummies and a count with 60 continuous columns, after PCA": lambda rng: components(
         np.column_stack([rng.integers(2, size=(400, 2)), mixed(rng, (3,), 60, 0.2, 400)])
     ),
-    "Roots of two counts, rotated with continuous columns": lambda rng: rotated(
-        np.column_stack([np.sqrt(counts(rng, (0.7, 4), 500)), mixed(rng, (), 8, 0.3, 500)]), rng
-    ),
     "One large count and 250 rare, after PCA, 200 rows": lambda rng: components(
         counts(rng, [6] + 250 * [0.03], 200)
+    ),
+    "One small count and 250 rare, after PCA, 200 rows": lambda rng: components(
+        counts(rng, [1] + 250 * [0.02], 200)
+    ),
+    "A small count beside 400 continuous columns, 200 rows": partial(
+        mixed, means=(1,), n_continuous=400, noise=0.05, nobs=200
+    ),
+    "Forty yes/no items, four components, 3,000 rows": lambda rng: components(
+        ratings(rng, 40, (0.3,), 3000), 4
+    ),
+    "Twelve 7-point ratings, standardized, three components": lambda rng: components(
+        stats.zscore(ratings(rng, 12, np.linspace(-1.5, 1.5, 6))), 3
+    ),
+    "Fifteen overdispersed counts, six components, 500 rows": lambda rng: components(
+        rng.negative_binomial(2, 2 / (2 + 8 / np.arange(1, 16)), (500, 15)), 6
+    ),
+    "A count and 30 continuous columns, five components, 300 rows": lambda rng: components(
+        mixed(rng, (4,), 30, 0.8, 300), 5
     ),
 }
 CLUSTERS_SEEN = {

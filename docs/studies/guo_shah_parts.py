@@ -38,15 +38,19 @@ def flat_reference():
 
 
 def no_cells():
-    return patch.object(rounding, "cells", lambda column: np.zeros((2, len(column))))
+    return patch.object(rounding, "cells", lambda column, *_: np.zeros((2, len(column))))
 
 
 def no_tied_axes():
-    return patch.object(rounding, "tied_axes", lambda points, hunted: [])
+    return patch.object(rounding, "tied_axes", lambda points, hunted: hunted[:0])
 
 
 def no_common_step():
     return patch.object(rotated_grid, "common_step", lambda points, same: 0.0)
+
+
+def no_ripples():
+    return patch.object(rounding, "ripple_step", lambda points, hunted: 0.0)
 
 
 def no_repeats():
@@ -74,12 +78,23 @@ TABLES = {
         row(
             "A step in the reference", "A spike at a plateau's edge, 100 rows", flat_reference, 500
         ),
-        row("Ties in a column", "A count beside 400 continuous columns, 200 rows", no_cells, 50),
         row(
-            "A common step", "One large count and 250 rare, after PCA, 200 rows", no_common_step, 50
+            "Ties in a column",
+            "A small count beside 400 continuous columns, 200 rows",
+            no_cells,
+            50,
         ),
-        row("Ties near the hunts", "A count rotated with continuous columns", no_tied_axes, 50),
-        row("Repeated rows", "Four 3-point ratings, standardized, after PCA", no_repeats, 50),
+        row("Ripples", "Twenty ratings, five components", no_ripples, 50),
+        row(
+            "A common step", "One small count and 250 rare, after PCA, 200 rows", no_common_step, 50
+        ),
+        row(
+            "Ties near the hunts",
+            "A rating and a log count, rotated with continuous columns",
+            no_tied_axes,
+            50,
+        ),
+        row("Repeated rows", "Logs of three counts, rotated", no_repeats, 50),
     ],
     "borrowing": [
         row("`GoodnessOfFit`'s fits", "No slopes, 25 covariates, skewed noise", no_borrowing, 100),

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from sm_ppi.rts.statistics.dip import REFERENCES, dip_pvalues, dips
+from sm_ppi.rts.statistics.ripples import ripple_step
 from sm_ppi.rts.statistics.rotated_grid import common_step, tied_axes
 from sm_ppi.rts.statistics.rounding import Blur, cells
 
@@ -71,10 +72,25 @@ def test_a_count_is_found_among_continuous_columns_in_any_rotation(n_columns, dt
     hunted = np.eye(n_columns)[0] + rng.normal(0, 0.05 / n_columns**0.5, (5, n_columns))
     hunted = hunted / np.linalg.norm(hunted, axis=1, keepdims=True) @ rotation
     mixed = np.column_stack([rng.poisson(5, 1000), noise[:, 1:]]) @ rotation
-    ((axis,),) = tied_axes(mixed.astype(dtype).astype(float), hunted)
+    (axis,) = tied_axes(mixed.astype(dtype).astype(float), hunted)
     assert abs(axis @ rotation[0]) == pytest.approx(1)
     clusters = (noise + 50 * np.outer(rng.integers(2, size=1000), np.eye(n_columns)[0])) @ rotation
-    assert not tied_axes(clusters, hunted)
+    assert not len(tied_axes(clusters, hunted))
+
+
+@seeded
+@given(st.integers(4, 300), st.floats(0.01, 100), st.floats(0, 0.2))
+def test_the_step_of_a_noisy_count_is_found_from_its_ripples(mean, step, noise):
+    rng = np.random.default_rng(mean)
+    values = step * (rng.poisson(mean, (1000, 1)) + rng.normal(0, noise, (1000, 1)))
+    assert ripple_step(np.vstack([values, [1e30]]), np.eye(1)) == pytest.approx(step, rel=0.03)
+
+
+@pytest.mark.parametrize("centers", [[0], [0, 7], [0, 50], [0, 9, 30], [0, 10, 20, 30, 40]])
+def test_clusters_and_edges_are_no_ripples(centers):
+    rng = np.random.default_rng(0)
+    values = rng.choice(centers, (20_000, 1)) + rng.exponential(size=(20_000, 1))
+    assert ripple_step(values, np.eye(1)) == 0
 
 
 def test_cells_meet_on_a_changing_grid_and_stop_short_of_another_cluster():

@@ -40,6 +40,9 @@ ONE_MODE = {
         "A count beside continuous columns",
         "A count rotated with continuous columns",
         "A large count rotated with 40 continuous columns, 200 rows",
+        "A count and nine continuous columns, four components",
+        "Twenty ratings, five components",
+        "Roots of two counts, rotated with continuous columns",
     ]
 }
 

@@ -8,6 +8,7 @@ from sm_ppi.learning.subsampling import stream
 # Normal noise of this many steps leaves no ripple that a dip could show.
 NOISE_PER_STEP = 0.5
 ROWS_COMPARED, N_CENTERS = 300, 99
+REACH = 0.2  # of the distinct rows, which crowd together when components are dropped
 # More repeated rows than this are a sign of a grid. Below this share it is a fine one, or they are
 # duplicated records, and the noise is less in proportion.
 FEW_REPEATS, COARSE_SHARE = 4, 0.1
@@ -19,7 +20,7 @@ EXACT = 0.01
 class Grid:
     """What the distances between rows say. Rows within ``same`` of each other must be adjacent."""
 
-    def __init__(self, points: np.ndarray, same: float, reach: float) -> None:
+    def __init__(self, points: np.ndarray, same: float) -> None:
         rng, repeats = (
             stream(0),
             np.append(False, np.abs(np.diff(points, axis=0)).max(axis=1) < same),
@@ -29,7 +30,7 @@ class Grid:
             self.share = min(repeats.mean() / COARSE_SHARE, 1)
             self.distinct = rng.permutation(points[~repeats])[:ROWS_COMPARED]
             distances = cdist(self.distinct, rng.choice(points[repeats], N_CENTERS))
-            self.count = min(2 + int(reach * len(distances)), len(distances))
+            self.count = min(2 + int(REACH * len(distances)), len(distances))
             self.is_near = 1.0 * (distances.argsort(axis=0).argsort(axis=0) < self.count)
 
     def variance(self, directions: np.ndarray) -> np.ndarray:
@@ -52,8 +53,8 @@ def common_step(points: np.ndarray, same: float) -> float:
     return float(np.sqrt(unit)) if fits else 0.0
 
 
-def tied_axes(points: np.ndarray, hunted: np.ndarray) -> list[np.ndarray]:
-    """Bases, in rows, of each direction near the ``hunted`` ones in which rows tie, and of all.
+def tied_axes(points: np.ndarray, hunted: np.ndarray) -> np.ndarray:
+    """Each direction near the ``hunted`` ones in which rows tie, one to a row.
 
     Near such a direction, the closest pairs of rows differ by the tilt alone.
     """
@@ -70,8 +71,4 @@ def tied_axes(points: np.ndarray, hunted: np.ndarray) -> list[np.ndarray]:
         if np.linalg.norm(within @ axis) < EXACT * np.linalg.norm(along):
             axis /= np.linalg.norm(axis)
             axes += [axis] * all(abs(axis @ other) < 1 - EXACT**2 for other in axes)
-    bases = [axis[None] for axis in axes]
-    if len(axes) > 1:
-        _, sizes, basis = np.linalg.svd(axes, full_matrices=False)
-        bases.append(basis[sizes > EXACT])
-    return bases
+    return np.reshape(axes, (-1, width))
