@@ -103,6 +103,9 @@ ONE_MODE_SEEN = {
     "Roots of two counts, rotated with continuous columns": lambda rng: rotated(
         np.column_stack([np.sqrt(counts(rng, (0.7, 4), 500)), mixed(rng, (), 8, 0.3, 500)]), rng
     ),
+    "Logs of three counts, two components": lambda rng: components(
+        np.log1p(counts(rng, (1, 2, 3))), 2
+    ),
     "Uniform": flat,
     "Uniform, in 49 columns of noise": partial(flat, noise=0.5, n_columns=50),
     "Ball": lambda rng: datasets.two_balls(rng=rng),

@@ -94,7 +94,7 @@ TABLES = {
             no_tied_axes,
             50,
         ),
-        row("Repeated rows", "Logs of three counts, rotated", no_repeats, 50),
+        row("Repeated rows", "Logs of three counts, two components", no_repeats, 50),
     ],
     "borrowing": [
         row("`GoodnessOfFit`'s fits", "No slopes, 25 covariates, skewed noise", no_borrowing, 100),
