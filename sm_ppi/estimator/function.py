@@ -55,13 +55,19 @@ class Part:
         """A table of floats is built faster from an array than by pandas' ``take``."""
         return self.frame.to_numpy().T if (self.frame.dtypes == np.float64).all() else None
 
+    @cached_property
+    def _columns(self) -> pd.Index:
+        """Looking a column up is slower among Arrow's strings than among Python's."""
+        columns = self.frame.columns
+        return columns.astype(object) if columns.dtype == "str" else columns
+
     def take(self, at: np.ndarray) -> "Part":
         index = pd.RangeIndex.from_range(range(len(at)))
         if self._floats is None:
             frame = self.frame.take(at)
-            frame.index = index
+            frame.index, frame.columns = index, self._columns
         else:
-            frame = pd.DataFrame(self._floats.take(at, 1).T, index, self.frame.columns, copy=False)
+            frame = pd.DataFrame(self._floats.take(at, 1).T, index, self._columns, copy=False)
         return Part(frame, None if self.weights is None else self.weights[at])
 
     def copy(self) -> "Part":

@@ -115,7 +115,7 @@ def _solved(
 
 
 def _products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->j", left, right)
+    return np.vecdot(left, right, axis=0)
 
 
 def _ratio(top: np.ndarray, bottom: np.ndarray, active: np.ndarray) -> np.ndarray:

@@ -127,7 +127,9 @@ def _within_labeled(design: Design, factors: list[np.ndarray]) -> Design:
 
 
 def _require_variation(raw: np.ndarray, within: np.ndarray, about: Description, where: str) -> None:
-    is_lost = np.ptp(within, axis=0) <= 1e-8 * np.ptp(raw, axis=0)
+    # NumPy reduces a few columns several times faster one by one.
+    pairs = zip(within.T, raw.T, strict=True)
+    is_lost = np.array([np.ptp(left) <= 1e-8 * np.ptp(whole) for left, whole in pairs])
     if is_lost.any():
         raise ValueError(
             f"{about.columns[np.argmax(is_lost)]!r} does not vary within {names(about.absorb)}"
