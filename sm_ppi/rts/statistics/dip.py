@@ -12,7 +12,7 @@ from sm_ppi.rts.statistics.splits import soften
 # The share of a sample in each of three adjacent blocks, from even clusters to rare ones.
 BLOCK_SHARES = 0.2 / 2 ** np.arange(5)
 SMALLEST_BLOCK = 3
-N_SIMULATED = 10_000
+N_SIMULATED, BATCH = 10_000, 20  # a batch stays in the processor's cache
 # By this size the law of the dips has settled, so its table serves all larger samples.
 LARGEST_SIMULATED = 6000
 NORMAL_SCORES = special.ndtri((np.arange(N_SIMULATED) + 0.5) / N_SIMULATED)
@@ -38,7 +38,9 @@ def dips(samples: np.ndarray) -> np.ndarray:
         edges = sums[block // 2 :] - sums[: -(block // 2)]
         widths = edges[block:] - edges[:-block]
         middle, side = widths[block:-block], np.maximum(widths[: -2 * block], widths[2 * block :])
-        found.append(np.sqrt(block) * ((middle / (middle + side + 1e-300)).max(axis=0) - 0.5))
+        side += middle
+        side += 1e-300
+        found.append(np.sqrt(block) * (np.divide(middle, side, out=side).max(axis=0) - 0.5))
     return np.column_stack(found)
 
 
@@ -55,7 +57,7 @@ def dip_pvalues(samples: np.ndarray, reference: str) -> np.ndarray:
 def _simulated(size: int, reference: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """What puts the sizes of block on one scale, and the law of the deepest dip on that scale."""
     rng, law = stream(0, size), REFERENCES[reference]  # every worker builds the same table
-    batches = (np.sort(law(rng.random((100, size)))) for _ in range(N_SIMULATED // 100))
+    batches = (np.sort(law(rng.random((BATCH, size)))) for _ in range(N_SIMULATED // BATCH))
     values = np.vstack([dips(batch) for batch in batches])
     center, upper = np.quantile(values, [0.5, 0.95], axis=0)
     return center, upper - center, np.sort(((values - center) / (upper - center)).max(axis=1))
