@@ -115,7 +115,7 @@ def _solved(
 
 
 def _products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return np.vecdot(left, right, axis=0)
+    return np.vecdot(left.T, right.T)
 
 
 def _ratio(top: np.ndarray, bottom: np.ndarray, active: np.ndarray) -> np.ndarray:
