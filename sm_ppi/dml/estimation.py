@@ -98,7 +98,7 @@ def estimate(
 
     splits = [each for each in done if isinstance(each, Repeat)]
     subsamples = [fit for each in done if isinstance(each, list) for fit in each]
-    if problem.pools_errors and subsamples:
+    if problem.pools_errors:
         subsamples = with_pooled_errors(subsamples)
     fits = [each.fit for each in splits]
     calibration = Calibration.of(fits, subsamples, size, sample.noun) if rounds else None

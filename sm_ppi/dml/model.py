@@ -218,13 +218,14 @@ class DML(NamedModel):
         sample = self._sample(groups)
         check_enough_rows(sample, self.exog_names[0], n_folds, calibrated=n_subsamples > 0)
         score = score_named(self.score_name, self.treatment, len(self.exog_names) + 1)
+        is_jackknife = settings.covariance.is_jackknife
         problem = Problem(
             sample,
             Recipe(score, self._learners, n_folds),
             settings.covariance,
             [*self.exog_names, *self.instrument_names],
             resolve_seed(rng),
-            pools_errors=settings.covariance.is_jackknife and self._has_rare_events,
+            pools_errors=bool(n_subsamples) and is_jackknife and self._has_rare_events,
         )
         estimation = estimate(problem, n_repeats, n_subsamples, n_jobs, progress)
         results = DMLResults(self, problem, settings, estimation)

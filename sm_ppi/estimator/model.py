@@ -212,16 +212,16 @@ class PPIEstimator:
         )
         values = resampler.run(n_boot, n_jobs, progress)
         replicates = replicates_of(values, resampler, gap, len(key))
-        is_smooth = replicates.varies & (replicates.step_errors == 0)
-        estimator.require_any_order(gold, replicates.scale * is_smooth, rng)
-        estimator.require_averaging(gold, replicates.scale * is_smooth, rng)
+        smooth_spread = replicates.scale * (replicates.varies & (replicates.step_errors == 0))
+        estimator.require_any_order(gold, smooth_spread, rng)
+        estimator.require_averaging(gold, smooth_spread, rng)
 
         def gap_at_random() -> np.ndarray:
             rows = form.everyone.take(rng.choice(every_row, len(labeled), replace=False))
             return form.on_all - estimator.attempt(rows)[0]
 
         if not any(np.isin(ids, ids[labeled]).sum() == len(labeled) for ids in clusters):
-            estimator.require_any_size(gap, replicates.scale * is_smooth, gap_at_random)
+            estimator.require_any_size(gap, smooth_spread, gap_at_random)
 
         n_alterations = len(gold) * len({name for name, _ in mistakes})
         corrector = Corrector(replicates, bool(clusters), unmet_weight(sample), n_alterations)
