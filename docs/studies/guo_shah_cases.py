@@ -106,6 +106,9 @@ ONE_MODE_SEEN = {
     "Logs of three counts, two components": lambda rng: components(
         np.log1p(counts(rng, (1, 2, 3))), 2
     ),
+    "One small count and 250 rare, after PCA, 200 rows": lambda rng: components(
+        counts(rng, [1] + 250 * [0.02], 200)
+    ),
     "Uniform": flat,
     "Uniform, in 49 columns of noise": partial(flat, noise=0.5, n_columns=50),
     "Ball": lambda rng: datasets.two_balls(rng=rng),
@@ -141,9 +144,6 @@ ONE_MODE_FRESH = {
     ),
     "One large count and 250 rare, after PCA, 200 rows": lambda rng: components(
         counts(rng, [6] + 250 * [0.03], 200)
-    ),
-    "One small count and 250 rare, after PCA, 200 rows": lambda rng: components(
-        counts(rng, [1] + 250 * [0.02], 200)
     ),
     "A small count beside 400 continuous columns, 200 rows": partial(
         mixed, means=(1,), n_continuous=400, noise=0.05, nobs=200
